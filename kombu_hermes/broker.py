@@ -1,0 +1,77 @@
+"""A broker URL, opened: the one way to a store for the transport, the emitter and the commands."""
+
+import os
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from kombu_hermes.errors import ConfigurationError, NotSupported, SerializeError
+from kombu_hermes.formats.base import Envelope, Extension
+from kombu_hermes.message import Message
+from kombu_hermes.options import Options
+from kombu_hermes.schemes import SCHEMES
+from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.shutdown import FileSignal
+from kombu_hermes.stores.values import Claim, Item, Stored
+from kombu_hermes.urls import hide_password, split_query
+
+#: The table whose keys are the queues that Python workers leave alone.
+PAUSED = "paused"
+
+
+class Broker:
+    def __init__(self, url: str, transport_options: Mapping[str, Any] | None = None) -> None:
+        self.scheme = url.partition("://")[0]
+        if self.scheme not in SCHEMES:
+            raise ConfigurationError(
+                f"{hide_password(url)!r} is not a kombu-hermes URL. "
+                f"It must start with one of: {', '.join(name + '://' for name in SCHEMES)}"
+            )
+        self._store_class: type[Store] = pkgutil.resolve_name(SCHEMES[self.scheme].store)
+        self._address, query = split_query(url)
+        self.options: Options = self._store_class.options_class.parse(transport_options or {}, query)
+        self.store = self.open_store()
+
+    def open_store(self) -> Store:
+        """Another store on the same queues, with connections of its own."""
+        return self._store_class(self._address, self.options)
+
+    def close(self) -> None:
+        self.store.close()
+
+    def pack(self, queue: str, message: Message, extension: Extension | None = None) -> Item:
+        """Encode a message for a queue."""
+        body = self.options.format_for(queue).encode(message, queue, extension)
+        if oversize := self._oversize(body):
+            raise SerializeError(oversize)
+        return Item(body, message.created, message.execute_at, type=message.type)
+
+    def unpack(self, found: Claim | Stored) -> Envelope:
+        """Decode what a store holds, or raise SerializeError."""
+        if problem := found.problem or self._oversize(found.body):
+            raise SerializeError(problem)
+        return self.options.format_for(found.queue).decode(found.body, found.queue)
+
+    def _oversize(self, body: bytes) -> str | None:
+        limit = self.options.max_message_bytes
+        return f"The body has {len(body)} bytes; max_message_bytes is {limit}" if len(body) > limit else None
+
+    @property
+    def browser(self) -> Browser:
+        if self.store.browser is None:
+            raise NotSupported(f"{self.scheme}:// cannot show or pick out messages without taking them")
+        return self.store.browser
+
+    @property
+    def records(self) -> Records:
+        if self.store.records is None:
+            raise NotSupported(f"{self.scheme}:// has no place for state that workers share, such as a pause")
+        return self.store.records
+
+    def shutdown_signal(self, where: bool | str | os.PathLike[str] = True) -> ShutdownSignal:
+        """True is PHP's usual place. A Path, or text that starts with / or ./, is a file on any transport."""
+        if isinstance(where, bool):
+            return self.store.shutdown_signal(None)
+        if isinstance(where, os.PathLike) or where.startswith(("/", "./")):
+            return FileSignal(where)
+        return self.store.shutdown_signal(where)

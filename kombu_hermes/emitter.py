@@ -1,0 +1,112 @@
+"""Producers that need no Celery app."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from datetime import datetime, timedelta
+from typing import Any
+
+from kombu_hermes.broker import Broker
+from kombu_hermes.errors import SerializeError
+from kombu_hermes.message import Message
+from kombu_hermes.options import DEFAULT_PRIORITY
+
+logger = logging.getLogger("kombu_hermes")
+
+
+class Sender(ABC):
+    """``emit`` for whatever can ``send``."""
+
+    @abstractmethod
+    def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
+        """Send a message to the shared queue of this priority, and return it."""
+
+    def emit(
+        self,
+        type: str,
+        payload: Any = None,
+        *,
+        priority: int = DEFAULT_PRIORITY,
+        countdown: float | timedelta | None = None,
+        eta: float | datetime | None = None,
+    ) -> Message:
+        """Send a new message: now, in ``countdown`` seconds, or at ``eta``."""
+        now = time.time()
+        if countdown is not None:
+            if eta is not None:
+                raise SerializeError("Give either countdown or eta, not both")
+            eta = now + (countdown.total_seconds() if isinstance(countdown, timedelta) else countdown)
+        return self.send(Message(type, payload, created=now, execute_at=eta), priority)
+
+
+class Emitter(Sender):
+    """Writes what PHP would. Safe to share between threads, and across a fork."""
+
+    def __init__(self, url: str, **transport_options: Any) -> None:
+        self._broker = Broker(url, transport_options)
+
+    def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
+        return send_message(self._broker, message, priority)
+
+    def close(self) -> None:
+        self._broker.close()
+
+    def __enter__(self) -> "Emitter":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class BufferedEmitter(Sender):
+    """Holds messages until ``flush``. As a context manager, it flushes on success and discards on error."""
+
+    def __init__(self, emitter: Sender) -> None:
+        self._emitter = emitter
+        self._buffer: deque[tuple[Message, int]] = deque()
+
+    def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
+        self._buffer.append((message, priority))
+        return message
+
+    def flush(self) -> None:
+        """Send in order. After an error the sent stay sent, and the rest stay buffered."""
+        while self._buffer:
+            self._emitter.send(*self._buffer[0])
+            self._buffer.popleft()
+
+    def discard(self) -> None:
+        self._buffer.clear()
+
+    def __enter__(self) -> "BufferedEmitter":
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        if error_type is None:
+            self.flush()
+        else:
+            self.discard()
+
+
+def send_message(broker: Broker, message: Message, priority: int) -> Message:
+    queue = broker.options.queue_for(priority)
+    broker.store.put(queue, broker.pack(queue, message))
+    log_event(logger, logging.INFO, "emit", message, priority)
+    return message
+
+
+def log_event(
+    log: logging.Logger, level: int, event: str, message: Message, priority: int | None, detail: str = ""
+) -> None:
+    """Log a step in a message's life, with its identity as fields and without its payload."""
+    if log.isEnabledFor(level):
+        fields = {"id": message.id, "type": message.type, "priority": priority, "retries": message.retries}
+        log.log(
+            level,
+            "%s id=%.200r type=%.200r priority=%s retries=%s%s",
+            event,
+            *fields.values(),
+            detail and f" {detail}",
+            extra={"hermes_event": event} | {f"hermes_{name}": value for name, value in fields.items()},
+        )

@@ -1,0 +1,1 @@
+"""Envelopes: pure functions between messages and stored bytes."""

@@ -1,0 +1,49 @@
+"""The message that handlers receive and emitters send."""
+
+import math
+import time
+import uuid
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any
+
+from kombu_hermes.errors import SerializeError
+
+
+@dataclass(frozen=True, init=False)
+class Message:
+    """An immutable Hermes message. Times are Unix seconds."""
+
+    type: str
+    payload: Any = field(repr=False, hash=False)  # Kept out of logs and tracebacks.
+    id: str
+    created: float
+    execute_at: float | None
+    retries: int
+
+    def __init__(
+        self,
+        type: str,
+        payload: Any = None,
+        id: str | None = None,
+        created: float | datetime | None = None,
+        execute_at: float | datetime | None = None,
+        retries: int = 0,
+    ) -> None:
+        self.__dict__.update(
+            type=type,
+            payload=payload,
+            id=str(uuid.uuid4()) if id is None or id == "" else id,
+            created=time.time() if created is None else unix_seconds(created),
+            execute_at=None if execute_at is None else unix_seconds(execute_at),
+            retries=retries,
+        )
+
+
+def unix_seconds(moment: float | datetime) -> float:
+    """Convert a time. A naive datetime is UTC, as in Celery."""
+    if isinstance(moment, datetime):
+        return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
+    if not isinstance(moment, (int, float)) or not math.isfinite(moment):
+        raise SerializeError(f"A time must be a datetime or finite Unix seconds, not {moment!r}")
+    return float(moment)

@@ -1,0 +1,40 @@
+"""The URL schemes, registered with kombu on import.
+
+Every kombu program loads this module through an entry point, so it holds only names and cannot raise.
+"""
+
+from typing import NamedTuple
+
+from kombu.transport import TRANSPORT_ALIASES
+
+
+class Scheme(NamedTuple):
+    store: str
+    transport: str = "kombu_hermes.transport.transport:Transport"
+
+
+_REDIS = Scheme("kombu_hermes.stores.redis.store:RedisStore")
+_LARAVEL = Scheme("kombu_hermes.stores.laravel.store:LaravelStore")
+_AMQP = "kombu_hermes.stores.amqp.store:AmqpStore"
+
+SCHEMES = {
+    "hermes": Scheme("kombu_hermes.stores.filesystem.store:FilesystemStore"),
+    "hermes-redis": _REDIS,
+    "hermes-rediss": _REDIS,
+    "hermes-sentinel": _REDIS._replace(transport="kombu_hermes.transport.transport:SentinelTransport"),
+    "hermes-sqs": Scheme(
+        "kombu_hermes.stores.sqs.store:SqsStore", "kombu_hermes.transport.transport:UncontrolledTransport"
+    ),
+    "hermes-amqp": Scheme(_AMQP, "kombu_hermes.transport.amqp:Transport"),
+    "hermes-amqps": Scheme(_AMQP, "kombu_hermes.transport.amqp:SSLTransport"),
+    "rabbitrun-amqp": Scheme(
+        "kombu_hermes.stores.amqp.rabbitrun:RabbitRunStore", "kombu_hermes.transport.amqp:Transport"
+    ),
+    "laravel-redis": _LARAVEL,
+    "laravel-rediss": _LARAVEL,
+}
+
+TRANSPORT_ALIASES.update({name: scheme.transport for name, scheme in SCHEMES.items()})
+
+#: kombu has no entry point for transports, so the one for serializers loads us. This registers no codec.
+NO_SERIALIZER = (None, None, "application/x-hermes", "utf-8")

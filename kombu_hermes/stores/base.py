@@ -1,0 +1,150 @@
+"""The Store protocol: queue verbs over opaque bodies.
+
+Queue names are untrusted text. Errors are StoreError, or StoreUnavailable when trying again will help.
+One thread at a time claims and watches. Every other method is safe from any thread or greenlet, and
+``put`` also after a fork.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, Protocol
+
+from kombu_hermes.options import Options
+from kombu_hermes.stores.values import Claim, Counts, Failure, Item, State, Stored
+
+
+class Records(Protocol):
+    """Small tables that all processes share: bindings, transient queues, pauses and revokes.
+
+    Each write is atomic. Names are untrusted text. An emptied table leaves nothing behind.
+    """
+
+    def get(self, table: str, key: str) -> str | None: ...
+
+    def all(self, table: str) -> dict[str, str]: ...
+
+    def set(self, table: str, key: str, value: str) -> None: ...
+
+    def delete(self, table: str, key: str) -> None: ...
+
+    def now(self) -> float:
+        """The clock that all of those processes agree on."""
+
+
+class Browser(Protocol):
+    """Looks at messages where they lie. Each change is atomic, and does nothing if a worker came first."""
+
+    def scan(self, queue: str, state: State) -> Iterator[Stored]:
+        """Stream in no set order, in bounded memory, changing nothing."""
+
+    def remove(self, stored: Stored) -> bool:
+        """Delete a ready, delayed or failed message."""
+
+    def revive(self, stored: Stored) -> bool:
+        """Make a delayed or failed message ready now: the same bytes and lane, and no crashes counted."""
+
+    def seize(self, stored: Stored) -> Claim | None:
+        """Claim this very ready message."""
+
+
+class ShutdownSignal(Protocol):
+    """Tells the workers that are running now, PHP and Python, to stop."""
+
+    def send(self) -> None: ...
+
+    def watch(self, started: float) -> Callable[[], bool]:
+        """Return a check of whether a worker that began at ``started`` should stop."""
+
+
+class Store(Protocol):
+    options_class: ClassVar[type[Options]]
+    #: The most claims worth taking in one call.
+    batch_size: ClassVar[int]
+
+    def __init__(self, url: str, options: Options) -> None:
+        """Check the URL, from which the query's options are gone. No I/O."""
+
+    @property
+    def records(self) -> Records | None:
+        """None where processes cannot share tables; then there is no remote control and no pause."""
+
+    @property
+    def browser(self) -> Browser | None:
+        """None where messages cannot be seen without taking them."""
+
+    def shutdown_signal(self, name: str | None) -> ShutdownSignal:
+        """The signal under this name, or PHP's usual one. Raises NotSupported if there is none."""
+
+    def connect(self) -> None:
+        """Check that the store can be used. Other methods connect by themselves."""
+
+    def close(self) -> None:
+        """Free descriptors and threads. Never raises, and in a forked child never harms the parent."""
+
+    # Queues
+
+    def declare(self, queue: str) -> None:
+        """Make the queue exist. Idempotent."""
+
+    def exists(self, queue: str) -> bool:
+        """Whether the queue was declared or holds anything. Cheap."""
+
+    def queues(self) -> list[str]:
+        """Every queue found, PHP's included, but not the transient ones."""
+
+    def counts(self, queue: str) -> Counts: ...
+
+    def purge(self, queue: str) -> int:
+        """Delete the ready and delayed messages, and say how many."""
+
+    def delete(self, queue: str) -> None:
+        """Delete the queue with all that it holds. Idempotent."""
+
+    # Producing
+
+    def put(self, queue: str, item: Item) -> None:
+        """Store the whole item or nothing, making the queue if need be. It waits until ``execute_at``."""
+
+    def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
+        """Store an item straight into the queue's failed messages."""
+
+    # Consuming. Settling a claim that was lost to another worker changes nothing.
+
+    def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
+        """Take up to ``limit`` due messages: strictly in the order of ``queues``, then by lane.
+
+        Each is taken atomically, and returns by itself if its claimant dies. For watched queues the
+        store may answer from what ``refresh`` learnt, unless ``fresh`` makes it look.
+        """
+
+    def ack(self, claim: Claim) -> None:
+        """Delete the message. After a crash it is either gone or delivered again."""
+
+    def release(self, claim: Claim, *, crashed: bool = False) -> None:
+        """Return the message to its queue, atomically, marked as redelivered."""
+
+    def fail(self, claim: Claim, failure: Failure) -> None:
+        """Move the message to failed, byte for byte. A crash never leaves it in neither place."""
+
+    def forward(self, claim: Claim, queue: str) -> None:
+        """Move the same bytes, ready now, to where PHP reads ``queue``. Atomic where the store allows."""
+
+    def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        """Extend each lease, and return the claims found lost. Safe beside a concurrent settling."""
+
+    def maintain(self, queues: Sequence[str]) -> None:
+        """Return dead and lapsed claims, counting a crash for each, and tidy up. Called every second."""
+
+    # Waking
+
+    def watch(self, queue: str) -> None: ...
+
+    def unwatch(self, queue: str) -> None: ...
+
+    def fileno(self) -> int | None:
+        """Readable while there is news for ``refresh``. It may change with any claiming or watching call."""
+
+    def refresh(self) -> None:
+        """Take in the news about watched queues. Never waits for a message."""
+
+    def idle_seconds(self, queues: Sequence[str]) -> float:
+        """How long a consumer that just found these queues empty may sleep, if ``fileno`` stays quiet."""

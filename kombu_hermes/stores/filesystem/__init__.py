@@ -1,0 +1,1 @@
+"""The directory of Hermes's FileSystemDriver."""

@@ -1,0 +1,54 @@
+"""Hermes's shutdown signal: a time that stops every worker started before it."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from kombu_hermes.errors import StoreError
+from kombu_hermes.formats.hermes import numeric
+from kombu_hermes.stores.base import ShutdownSignal
+
+
+def stamp() -> bytes:
+    """The present, as PHP writes it into the file or key."""
+    return f"{time.time():.6f}".encode()
+
+
+def parse_stamp(data: bytes) -> float | None:
+    return numeric(data.decode("utf-8-sig", "replace"))
+
+
+def is_due(moment: float | None, started: float) -> bool:
+    return moment is not None and started < moment <= time.time()
+
+
+class FileSignal(ShutdownSignal):
+    def __init__(self, path: str | os.PathLike[str], mode: int | None = None) -> None:
+        self._path = Path(path).absolute()
+        self._mode = mode
+
+    def send(self) -> None:
+        # In place, as PHP does, so that the file keeps its owner. A reader that catches it empty uses the mtime.
+        try:
+            is_new = not self._path.exists()
+            self._path.write_bytes(stamp())
+            if is_new and self._mode is not None:
+                self._path.chmod(self._mode)
+        except OSError as error:
+            raise StoreError(f"Cannot write the shutdown file: {error}") from error
+
+    def watch(self, started: float) -> Callable[[], bool]:
+        return lambda: is_due(self._moment(), started)
+
+    def _moment(self) -> float | None:
+        try:
+            with self._path.open("rb") as file:
+                written = parse_stamp(file.read(64))
+                touched = math.floor(os.fstat(file.fileno()).st_mtime)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise StoreError(f"Cannot read the shutdown file: {error}") from error
+        return touched if written is None else max(written, touched)

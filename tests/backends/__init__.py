@@ -1,0 +1,47 @@
+"""One pytest plugin per back end. Each lists its ``BACKENDS``, and so joins every shared suite."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass
+
+import pytest
+
+TRAITS = {
+    "ordered",  # Ready messages of one queue and lane come first in, first out.
+    "lanes",  # Private queues have priorities 0 to 9.
+    "strict",  # A worker takes from shared queues strictly by number.
+    "records",  # It has Records, and so pauses, and remote control through our transport.
+    "browser",
+    "leases",  # A claim that nobody renews returns after visibility_timeout.
+    "exact",  # Counts tell ready, delayed and in-flight messages apart, at once.
+    "signal",  # shutdown=True has a usual place.
+    "hermes",  # Shared queues hold the Hermes envelope.
+    "handlers",  # A message keeps its type, whatever its queue.
+}
+PLUGINS = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
+
+
+@dataclass(frozen=True)
+class Backend:
+    #: The fixture ``<name>_url`` gives the URL, with its query, of an empty store.
+    name: str
+    lacks: frozenset = frozenset()
+    #: Tests of one group run in one xdist process, so a slow server starts once.
+    group: str | None = None
+
+    def has(self, *traits):
+        assert TRAITS >= {*traits, *self.lacks}
+        return self.lacks.isdisjoint(traits)
+
+
+def each_backend(*traits, only=None):
+    """Run a test on every back end with these traits. It takes the fixtures ``url`` and ``backend``."""
+    found = [backend for plugin in PLUGINS for backend in importlib.import_module(plugin).BACKENDS]
+    return pytest.mark.parametrize(
+        "backend",
+        [
+            pytest.param(each, id=each.name, marks=[pytest.mark.xdist_group(each.group)] if each.group else [])
+            for each in found
+            if each.has(*traits) and (only is None or each.name in only)
+        ],
+    )

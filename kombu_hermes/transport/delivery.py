@@ -6,7 +6,7 @@ import kombu
 
 from kombu_hermes.formats.base import Envelope
 from kombu_hermes.stores.values import Failure
-from kombu_hermes.transport.translate import to_kombu
+from kombu_hermes.transport.translate import shape_of, to_kombu
 
 
 class Settler(Protocol):
@@ -46,7 +46,8 @@ class Delivery(kombu.Message):  # type: ignore[misc]
         #: Set before a requeue, when the message killed the process that ran it.
         self.crashed = False
         parts = to_kombu(envelope, queue, priority)
-        self._foreign = envelope.extension is None
+        #: PHP or an emitter wrote it, not kombu.
+        self.foreign = shape_of(envelope) is None
         super().__init__(
             parts.body,
             delivery_tag,
@@ -59,10 +60,10 @@ class Delivery(kombu.Message):  # type: ignore[misc]
         )
 
     def _decode(self) -> Any:
-        if self._foreign and self.accept is not None and self.content_type not in self.accept:
+        if self.foreign and self.accept is not None and self.content_type not in self.accept:
             return super()._decode()  # Raises kombu's ContentDisallowed.
         # kombu's JSON hook would turn a producer's {"__type__": ...} into an object.
-        return self.envelope.message.payload if self._foreign else super()._decode()
+        return self.envelope.message.payload if self.foreign else super()._decode()
 
     def reject(self, requeue: bool = False) -> None:
         if not requeue:

@@ -1,0 +1,143 @@
+"""Commands and scripts over redis-py's connections.
+
+redis-py's own client spends more time on its pool, retries and metrics than the round trip takes.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from redis.connection import AbstractConnection
+from redis.exceptions import NoScriptError
+
+from kombu_hermes.errors import StoreUnavailable
+from kombu_hermes.stores.redis.endpoint import Endpoint
+from kombu_hermes.stores.redis.errors import translate
+from kombu_hermes.stores.redis.options import ConnectionOptions
+from kombu_hermes.stores.redis.scripts import Script
+
+Argument = bytes | str | int | float
+Command = Sequence[Argument]
+
+_PROBE = Script("return 1")
+
+
+def encode(value: Argument) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
+
+
+def decode(value: bytes) -> str:
+    return value.decode("utf-8", "surrogatepass")
+
+
+def pack(commands: Sequence[Command]) -> list[bytes]:
+    pieces = []
+    for command in commands:
+        pieces.append(b"*%d\r\n" % len(command))
+        for argument in command:
+            data = argument if type(argument) is bytes else encode(argument)
+            pieces.append(b"$%d\r\n%b\r\n" % (len(data), data))
+    return [b"".join(pieces)]
+
+
+def exchange(connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
+    """One round trip. Every reply is read before an error is raised, so the connection stays in step."""
+    connection.send_packed_command(pack(commands), check_health=False)
+    replies, refusals = [], []
+    for _ in commands:
+        try:
+            replies.append(connection.read_response())
+        except redis.ResponseError as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    return replies
+
+
+def evaluate(
+    connection: AbstractConnection,
+    script: Script,
+    keys: Command,
+    arguments: Command,
+    before: Sequence[Command] = (),
+) -> Any:
+    """Run a script, sending its source only to a server that has not got it."""
+    tail = (len(keys), *keys, *arguments)
+    try:
+        return exchange(connection, [*before, (b"EVALSHA", script.sha, *tail)])[-1]
+    except NoScriptError:
+        return exchange(connection, [(b"EVAL", script.source, *tail)])[-1]
+
+
+class Client:
+    """Safe from any thread or greenlet, and after a fork: each call has a connection to itself.
+
+    A connection may have died while it lay idle. The call is then sent once more, on a new one, so Redis
+    may run a call twice. Replies are raw, keys get no prefix, and errors are StoreError.
+    """
+
+    def __init__(self, url: str, options: ConnectionOptions) -> None:
+        self.options = options
+        self.endpoint = Endpoint(url, options)
+        self._idle: list[AbstractConnection] = []
+        self._pid = os.getpid()
+
+    def call(self, *command: Argument) -> Any:
+        return self._use(exchange, (command,))[0]
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """Several commands in one round trip. Not atomic."""
+        replies: list[Any] = self._use(exchange, commands)
+        return replies
+
+    def run(self, script: Script, keys: Command, arguments: Command = ()) -> Any:
+        return self._use(evaluate, script, keys, arguments)
+
+    def check(self) -> None:
+        """Fail unless the server answers and runs Lua."""
+        self.run(_PROBE, ())
+
+    def now(self) -> float:
+        seconds, microseconds = self.call(b"TIME")
+        return int(seconds) + int(microseconds) / 1e6
+
+    def close(self) -> None:
+        # In a forked child, redis-py closes its copy of the socket without shutting the parent's down.
+        while connection := self._take_idle():
+            connection.disconnect()
+
+    def _take_idle(self) -> AbstractConnection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _use(self, action: Any, *arguments: Any) -> Any:
+        if self._pid != os.getpid():
+            self.close()
+            self._pid = os.getpid()
+        try:
+            if connection := self._take_idle():
+                try:
+                    return self._lend(connection, action, arguments)
+                except (redis.ConnectionError, redis.ReadOnlyError):
+                    self.close()  # The others are as old.
+            return self._lend(self.endpoint.open(), action, arguments)
+        except redis.RedisError as error:
+            translated = translate(error, self.endpoint)
+            if isinstance(translated, StoreUnavailable):
+                self.close()  # The next connection may find another master.
+            raise translated from error
+
+    def _lend(self, connection: AbstractConnection, action: Any, arguments: tuple[Any, ...]) -> Any:
+        try:
+            reply = action(connection, *arguments)
+        except redis.ResponseError:
+            self._idle.append(connection)
+            raise
+        except BaseException:
+            connection.disconnect()  # A reply may still be on its way.
+            raise
+        self._idle.append(connection)
+        return reply

@@ -1,0 +1,30 @@
+"""Records: one hash for each table."""
+
+from kombu_hermes.stores.base import Records
+from kombu_hermes.stores.redis.client import Client, decode
+from kombu_hermes.stores.redis.keys import records_key
+
+
+class RedisRecords(Records):
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def _key(self, table: str) -> bytes:
+        return records_key(self._client.options, table)
+
+    def get(self, table: str, key: str) -> str | None:
+        value = self._client.call(b"HGET", self._key(table), key)
+        return None if value is None else decode(value)
+
+    def all(self, table: str) -> dict[str, str]:
+        flat = map(decode, self._client.call(b"HGETALL", self._key(table)))
+        return dict(zip(flat, flat, strict=True))
+
+    def set(self, table: str, key: str, value: str) -> None:
+        self._client.call(b"HSET", self._key(table), key, value)
+
+    def delete(self, table: str, key: str) -> None:
+        self._client.call(b"HDEL", self._key(table), key)
+
+    def now(self) -> float:
+        return self._client.now()

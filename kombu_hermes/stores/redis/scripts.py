@@ -1,0 +1,16 @@
+"""Lua scripts, kept in files beside the code that runs them."""
+
+import hashlib
+from importlib import resources
+
+
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source.encode()
+        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+    @classmethod
+    def load(cls, package: str, *names: str, preamble: str = "") -> "Script":
+        """Join ``lua/<name>.lua`` of a package. Lua in Redis has no imports, so helpers go first."""
+        directory = resources.files(package) / "lua"
+        return cls(preamble + "".join((directory / f"{name}.lua").read_text("utf-8") for name in names))

@@ -1,0 +1,163 @@
+"""Knows which queues are worth a look, and wakes the consumer when one becomes so."""
+
+import functools
+import logging
+import math
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+
+from kombu_hermes.errors import StoreUnavailable
+from kombu_hermes.stores.redis.client import Client, Command, evaluate
+from kombu_hermes.stores.redis.errors import translate
+from kombu_hermes.stores.redis.scripts import Script
+from kombu_hermes.stores.redis.tracking import Tracking, TrackingRefused
+
+logger = logging.getLogger("kombu_hermes")
+
+#: Redis says nothing when it drops the reader, and with it the tracking. Only a look finds that out.
+LONGEST_TRACKED_SLEEP = 5.0
+SHORTEST_POLL = 0.005
+ASK_AGAIN_AFTER = 60.0
+
+
+@dataclass(slots=True)
+class _Watch:
+    keys: Sequence[bytes]
+    quiet_until: float = 0.0
+    poll: float = SHORTEST_POLL
+
+
+class Waker:
+    """For the one consuming thread. Stores that share a client share its waker too. A claim goes::
+
+    if fresh or waker.is_stirred(queues):
+        reply = waker.look(queues, script, keys, arguments)
+        if nothing is left:
+            waker.rest(queues, seconds until the next one is due, found=whether it took any)
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._watches: dict[str, _Watch] = {}
+        self._tracking: Tracking | None = None
+        self._ask_at = 0.0
+        # The newest is the listener's. The one before stays open, so that an event loop can still
+        # unregister it, and never mistakes a new socket for an old one of the same number.
+        self._descriptors: list[int] = []
+
+    def watch(self, queue: str, keys: Sequence[bytes]) -> None:
+        """A change to any of these keys stirs the queue. No I/O."""
+        self._watches[queue] = _Watch(keys)
+
+    def unwatch(self, queue: str) -> None:
+        self._watches.pop(queue, None)
+
+    def fileno(self) -> int | None:
+        return self._descriptors[-1] if self._tracking else None
+
+    def refresh(self) -> None:
+        if self._tracking is None:
+            return
+        try:
+            changed = self._tracking.changes()
+        except redis.RedisError:
+            self._lose_tracking()  # The next look connects again, or says why it cannot.
+            return
+        if changed != []:
+            for watch in self._watches.values():
+                if changed is None or any(key in changed for key in watch.keys):
+                    watch.quiet_until = 0.0
+
+    def is_stirred(self, queues: Sequence[str]) -> bool:
+        """Whether any of these queues may hold a due message. One that is not watched always may."""
+        return self._quiet_until(queues) <= time.monotonic()
+
+    def idle_seconds(self, queues: Sequence[str]) -> float:
+        return min(max(self._quiet_until(queues) - time.monotonic(), 0.0), self._longest_sleep())
+
+    def look(self, queues: Sequence[str], script: Script, keys: Command, arguments: Command) -> Any:
+        """Run a script as ``Client.run`` does. Any change to the queues from then on will be reported."""
+        watched: list[bytes] = []
+        for queue in queues:
+            if watch := self._watches.get(queue):
+                watch.quiet_until = 0.0
+                watched += watch.keys
+        try:
+            if watched and (tracking := self._tracking or self._start_tracking()):
+                try:
+                    return evaluate(tracking.reader, script, keys, arguments, [(b"EXISTS", *watched)])
+                except (redis.ConnectionError, redis.ReadOnlyError):
+                    self._lose_tracking()
+                except redis.ResponseError:
+                    raise
+                except BaseException:
+                    self._lose_tracking()
+                    raise
+        except redis.RedisError as error:
+            translated = translate(error, self._client.endpoint)
+            if isinstance(translated, StoreUnavailable):
+                self._lose_tracking()
+            raise translated from error
+        return self._client.run(script, keys, arguments)
+
+    def rest(self, queues: Sequence[str], due_in: float | None = None, *, found: bool = False) -> None:
+        """The last look left these queues empty, but for a message that is due in ``due_in`` seconds."""
+        now = time.monotonic()
+        for queue in queues:
+            if watch := self._watches.get(queue):
+                watch.poll = SHORTEST_POLL if found else min(watch.poll * 2, self._longest_sleep())
+                sleep = LONGEST_TRACKED_SLEEP if self._tracking else watch.poll
+                watch.quiet_until = now + (sleep if due_in is None else min(sleep, due_in))
+                if self._tracking is None and now >= self._ask_at:
+                    watch.quiet_until = 0.0  # Tracking was lost, not refused: the next look restores it.
+
+    def close(self) -> None:
+        self._lose_tracking()
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def _longest_sleep(self) -> float:
+        return LONGEST_TRACKED_SLEEP if self._tracking else self._client.options.polling_interval
+
+    def _quiet_until(self, queues: Sequence[str]) -> float:
+        watches = self._watches
+        return min(
+            (watches[each].quiet_until if each in watches else 0.0 for each in queues), default=math.inf
+        )
+
+    def _start_tracking(self) -> Tracking | None:
+        if time.monotonic() < self._ask_at:
+            return None
+        try:
+            self._tracking = Tracking(self._client.endpoint, self._client.options.health_check_interval)
+        except TrackingRefused as refusal:
+            self._client.check()  # If the server went away just then, it refused nothing.
+            self._ask_at = time.monotonic() + ASK_AGAIN_AFTER
+            _say_once(str(self._client.endpoint), str(refusal).partition(", with args")[0])
+            return None
+        self._descriptors.append(self._tracking.duplicate_descriptor())
+        if len(self._descriptors) > 2:
+            os.close(self._descriptors.pop(0))
+        return self._tracking
+
+    def _lose_tracking(self) -> None:
+        if self._tracking:
+            self._tracking.close()
+            self._tracking = None
+        for watch in self._watches.values():
+            watch.quiet_until = 0.0
+
+
+@functools.cache
+def _say_once(where: str, reason: str) -> None:
+    logger.warning(
+        "Redis at %s refuses CLIENT TRACKING, so idle queues are polled, "
+        "and a message can wait up to polling_interval: %s",
+        where,
+        reason,
+    )

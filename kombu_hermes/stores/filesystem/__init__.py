@@ -1,1 +1,1 @@
-"""The directory of Hermes's FileSystemDriver."""
+"""Hermes's directory layout: ``hermes://``."""

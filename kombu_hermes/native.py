@@ -1,0 +1,22 @@
+"""Real threads and locks, also where gevent or eventlet has replaced them."""
+
+import importlib
+import sys
+from contextlib import AbstractContextManager
+from typing import Any
+
+
+def original(module: str, name: str) -> Any:
+    if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched(module):
+        return gevent.get_original(module, name)
+    if eventlet := sys.modules.get("eventlet.patcher"):
+        return getattr(eventlet.original(module), name)
+    return getattr(importlib.import_module(module), name)
+
+
+def lock() -> AbstractContextManager[bool]:
+    """Hold it only around code that never yields to another greenlet."""
+    return _allocate_lock()  # type: ignore[no-any-return]
+
+
+_allocate_lock = original("_thread", "allocate_lock")

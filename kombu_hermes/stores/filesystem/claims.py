@@ -1,0 +1,108 @@
+"""A claim's life on disk. Every step is one rename or unlink, so a crash leaves the message in one place."""
+
+import contextlib
+import os
+import time
+
+from kombu_hermes import native
+from kombu_hermes.stores.filesystem import files, names
+from kombu_hermes.stores.filesystem.layout import QueueDirectory
+from kombu_hermes.stores.values import Failure
+
+
+class Held:
+    """One file in processing/. The lock keeps a renewal from renaming it under an ack."""
+
+    __slots__ = ("_directory", "_label", "_lock", "_name", "_settled", "crashes", "path")
+
+    def __init__(self, directory: QueueDirectory, label: str, name: str) -> None:
+        self._directory = directory
+        self._label = label
+        self._name = name
+        self._lock = native.lock()
+        self._settled = False
+        self.path = self._path_now()
+        self.crashes: int | None = None  # None on a first delivery.
+
+    @classmethod
+    def take(cls, directory: QueueDirectory, source: str, name: str, label: str) -> "Held | None":
+        """None if another worker came first."""
+        if len(name) * 4 > names.LONGEST and len(os.fsencode(name)) > names.LONGEST:
+            name = names.digest(name) + names.SUFFIX
+        held = cls(directory, label, name)
+        if not move(source, held.path, directory):
+            return None
+        if os.access(directory.returns + name, os.F_OK):
+            held.crashes = 0
+            with contextlib.suppress(OSError, ValueError):
+                held.crashes = int(files.read_if_present(directory.returns + name) or 0)
+        return held
+
+    def renew(self) -> bool:
+        """False if the claim was lost."""
+        with self._lock:
+            if self._settled:
+                return True
+            path = self._path_now()
+            if not move(self.path, path, self._directory):
+                return False
+            self.path = path
+            return True
+
+    def ack(self) -> None:
+        with self._lock:
+            if files.remove(self.path):
+                self._leave()
+
+    def release(self, *, crashed: bool) -> None:
+        with self._lock:
+            if not os.path.lexists(self.path):
+                return
+            name = self._free_name(self._directory.new)
+            with contextlib.suppress(OSError):  # A full disk must not keep the message from returning.
+                self._directory.write(self._directory.returns + name, b"%d" % ((self.crashes or 0) + crashed))
+            self._settled = move(self.path, self._directory.new + name, self._directory)
+
+    def fail(self, failure: Failure) -> None:
+        with self._lock:
+            if not os.path.lexists(self.path):
+                return
+            path = self._directory.failed + self._free_name(self._directory.failed)
+            with contextlib.suppress(OSError):  # On a full disk the message matters more than its reason.
+                self._directory.write(path + names.REASON_SUFFIX, failure.to_bytes())
+            if move(self.path, path, self._directory):
+                self._leave()
+
+    def forward(self, target: QueueDirectory) -> None:
+        with self._lock:
+            if move(self.path, target.new + self._free_name(target.new), target):
+                self._leave()
+
+    def _leave(self) -> None:
+        self._settled = True
+        if self.crashes is not None:
+            files.remove(self._directory.returns + self._name)
+
+    def _path_now(self) -> str:
+        return f"{self._directory.processing}{int(time.time())}-{self._label}~{self._name}"
+
+    def _free_name(self, directory: str) -> str:
+        """A rename overwrites, and a hand-made name such as job.json may be there already."""
+        if names.is_unique(self._name) or not os.path.lexists(directory + self._name):
+            return self._name
+        return names.message_name(time.time())
+
+
+def move(source: str, target: str, target_queue: QueueDirectory) -> bool:
+    """False if the source has gone. A deleted target directory is made again."""
+    for _ in range(2):
+        try:
+            os.rename(source, target)
+        except FileNotFoundError as error:
+            if not os.path.lexists(source):
+                return False
+            target_queue.make()
+            failure = error
+        else:
+            return True
+    raise failure

@@ -1,0 +1,84 @@
+"""Where everything lies.
+
+<root>/<queue>/tmp, new, processing, failed   Hermes's own
+<root>/<queue>/failed/<name>.reason           why a message failed
+<root>/<queue>/.returns/<name>                it was delivered before, and crashed this often
+<root>/.kombu/queues/<digest>/                a queue whose name Hermes would refuse
+<root>/.kombu/transient/<digest>/             a control, event or reply queue
+<root>/.kombu/records/<digest>/<digest>       one record of one table
+<root>/.kombu/owners/<id>                     locked for as long as that claimant lives
+<root>/.kombu/tmp/                            records being written, queues being deleted
+"""
+
+import functools
+import json
+import os
+import re
+
+from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.stores.filesystem import files, names
+from kombu_hermes.stores.filesystem.options import FilesystemOptions
+from kombu_hermes.stores.values import TRANSIENT_PREFIX
+
+SHUTDOWN_FILE = "shutdown"
+
+_is_hermes_name = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,254}").fullmatch
+
+
+class QueueDirectory:
+    """Each path ends with a slash."""
+
+    def __init__(self, path: str, writer: files.Writer, label: str | None = None) -> None:
+        self.path = path
+        self.writer = writer
+        self.tmp, self.new = path + "tmp/", path + "new/"
+        self.processing, self.failed = path + "processing/", path + "failed/"
+        self.returns = path + ".returns/"
+        self._label = label
+
+    def make(self) -> None:
+        for path in (self.tmp, self.processing, self.failed):
+            self.writer.make_directory(path)
+        if self._label is not None and not os.path.exists(self.path + "name"):
+            self.write(self.path + "name", json.dumps(self._label).encode())
+        self.writer.make_directory(self.new)  # Last, since it marks the queue as existing.
+
+    def write(self, path: str, data: bytes) -> None:
+        self.writer.write(self.tmp + names.token(), path, data)
+
+
+class Layout:
+    def __init__(self, root: str, options: FilesystemOptions) -> None:
+        self.root = os.path.join(root, "")
+        self.writer = files.Writer(options)
+        self.tmp, self.records = self.root + ".kombu/tmp/", self.root + ".kombu/records/"
+        self.owners = self.root + ".kombu/owners/"
+        self.transient = self.root + ".kombu/transient/"
+        self._renamed = self.root + ".kombu/queues/"
+        self._options = options
+        self.queue = functools.lru_cache(maxsize=1024)(self._locate)
+        for queue in options.shared_queues():
+            if not _is_hermes_name(queue):
+                raise ConfigurationError(
+                    f"Bad value for the option 'priorities': PHP cannot use the queue name {queue!r}. "
+                    "Use letters, digits, '_', '-' and, after the first character, '.'"
+                )
+
+    def _locate(self, queue: str) -> QueueDirectory:
+        if queue.startswith(TRANSIENT_PREFIX):
+            writer = files.Writer(self._options, durable=False)
+            return QueueDirectory(f"{self.transient}{names.digest(queue)}/", writer)
+        if _is_hermes_name(queue) and (queue != SHUTDOWN_FILE or queue in self._options.shared_queues()):
+            return QueueDirectory(f"{self.root}{queue}/", self.writer)
+        return QueueDirectory(f"{self._renamed}{names.digest(queue)}/", self.writer, queue)
+
+    def queues(self) -> list[str]:
+        found = [
+            name
+            for name in files.names_in(self.root)
+            if _is_hermes_name(name) and os.path.isdir(f"{self.root}{name}/new")
+        ]
+        for name in files.names_in(self._renamed):
+            if label := files.read_if_present(f"{self._renamed}{name}/name"):
+                found.append(json.loads(label))
+        return sorted(found)

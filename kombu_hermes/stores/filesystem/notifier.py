@@ -1,0 +1,83 @@
+"""inotify, where there is any."""
+
+import logging
+import os
+from typing import NamedTuple
+
+from kombu_hermes import native
+
+logger = logging.getLogger("kombu_hermes")
+
+# From inotify(7).
+_CLOSE_WRITE, _MOVED_TO, _MOVE_SELF, _OVERFLOW, _IGNORED = 0x8, 0x80, 0x800, 0x4000, 0x8000
+_BUFFER = 65536
+
+
+class News(NamedTuple):
+    arrived: list[tuple[int, str]]  # The watch, and the name of a file.
+    ended: list[int]  # Watches whose directory has gone.
+    overflowed: bool
+
+
+class Notifier:
+    """Reports the files that arrive in watched directories. Opens its descriptor on first use."""
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+        self._warned = False
+
+    def fileno(self) -> int | None:
+        return self._descriptor
+
+    def watch(self, directory: str) -> int | None:
+        """The watch's number, or None if the caller has to poll."""
+        try:
+            if self._descriptor is None:
+                self._open()
+            return int(self._inotify.add_watch(directory, _CLOSE_WRITE | _MOVED_TO | _MOVE_SELF))
+        except (ImportError, AttributeError, OSError) as error:
+            if not self._warned:
+                self._warned = True
+                logger.warning("Polling %r, since inotify is not available: %s", directory, error)
+            return None
+
+    def _open(self) -> None:
+        import inotify_simple
+
+        # gevent and eventlet replace or remove select.poll, which its constructor needs.
+        inotify_simple.poll = native.original("select", "poll")
+        self._inotify = inotify_simple.INotify(nonblocking=True)
+        self._parse = inotify_simple.parse_events
+        self._read = native.original("os", "read")
+        self._descriptor = self._inotify.fileno()
+        self._pid = os.getpid()
+
+    def unwatch(self, watch: int) -> None:
+        try:
+            if self._descriptor is not None and self._pid == os.getpid():
+                self._inotify.rm_watch(watch)
+        except OSError:
+            return  # It ended with its directory.
+
+    def read(self) -> News | None:
+        """Never waits."""
+        if self._descriptor is None:
+            return None
+        events = []
+        try:
+            while len(data := self._read(self._descriptor, _BUFFER)) > _BUFFER // 2:
+                events += self._parse(data)
+            events += self._parse(data)
+        except BlockingIOError:
+            if not events:
+                return None
+        return News(
+            [(event.wd, event.name) for event in events if event.name],
+            [event.wd for event in events if event.mask & (_IGNORED | _MOVE_SELF)],
+            any(event.mask & _OVERFLOW for event in events),
+        )
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            self._descriptor = None
+            self._inotify.close()

@@ -1,0 +1,206 @@
+"""The Store over a Hermes directory."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+
+from kombu_hermes.options import Options
+from kombu_hermes.stores.base import ShutdownSignal, Store
+from kombu_hermes.stores.filesystem import files, names
+from kombu_hermes.stores.filesystem.browser import FileBrowser
+from kombu_hermes.stores.filesystem.claims import Held
+from kombu_hermes.stores.filesystem.index import Index
+from kombu_hermes.stores.filesystem.layout import SHUTDOWN_FILE, Layout
+from kombu_hermes.stores.filesystem.options import FilesystemOptions, root_of
+from kombu_hermes.stores.filesystem.owners import Owner
+from kombu_hermes.stores.filesystem.records import FileRecords
+from kombu_hermes.stores.filesystem.recovery import Recovery
+from kombu_hermes.stores.filesystem.watcher import Watcher
+from kombu_hermes.stores.shutdown import FileSignal
+from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+
+
+class FilesystemStore(Store):
+    options_class = FilesystemOptions
+    batch_size = 1  # A batch would save nothing, and would let a low priority overtake.
+
+    def __init__(self, url: str, options: Options) -> None:
+        assert isinstance(options, FilesystemOptions)
+        self._options = options
+        self.layout = Layout(root_of(url), options)
+        self._watcher = Watcher(self.layout, options.polling_interval)
+        self._recovery = Recovery(self.layout, options.visibility_timeout, self._next_label)
+        self._browser = FileBrowser(self.layout, options.max_message_bytes, self._take)
+        self._owner: Owner | None = None
+
+    @property
+    def records(self) -> FileRecords:
+        return FileRecords(self.layout)
+
+    @property
+    def browser(self) -> FileBrowser:
+        return self._browser
+
+    def shutdown_signal(self, name: str | None) -> ShutdownSignal:
+        return FileSignal(os.path.join(self.layout.root, name or SHUTDOWN_FILE), self._options.file_mode)
+
+    def connect(self) -> None:
+        with files.translated("open the Hermes directory"):
+            self.layout.writer.make_directory(self.layout.root)
+
+    def close(self) -> None:
+        self._watcher.close()
+        if self._owner:
+            self._owner.close()
+
+    def declare(self, queue: str) -> None:
+        with files.translated(f"make the queue {queue!r}"):
+            self.layout.queue(queue).make()
+
+    def exists(self, queue: str) -> bool:
+        return os.path.isdir(self.layout.queue(queue).new)
+
+    def queues(self) -> list[str]:
+        with files.translated("list the queues"):
+            return self.layout.queues()
+
+    def counts(self, queue: str) -> Counts:
+        return self._browser.counts(queue)
+
+    def purge(self, queue: str) -> int:
+        new = self.layout.queue(queue).new
+        with files.translated(f"purge the queue {queue!r}"):
+            return sum(files.remove(new + name) for name in files.names_in(new, names.SUFFIX))
+
+    def delete(self, queue: str) -> None:
+        """One rename takes the queue away whole. After a crash its files are collected as stale."""
+        rubbish = self.layout.tmp + names.token()
+        with files.translated(f"delete the queue {queue!r}"), contextlib.suppress(FileNotFoundError):
+            self.layout.writer.make_directory(self.layout.tmp)
+            os.rename(self.layout.queue(queue).path.rstrip("/"), rubbish)
+            files.remove(rubbish)
+
+    def put(self, queue: str, item: Item) -> None:
+        """Written in tmp/, then renamed. A crash leaves at most a file in tmp/, which is collected."""
+        directory = self.layout.queue(queue)
+        name = _name_for(item)
+        try:
+            try:
+                directory.writer.write_once(directory.tmp + name, directory.new + name, item.body)
+            except FileNotFoundError:
+                with contextlib.suppress(FileNotFoundError):
+                    directory.make()
+                directory.write(directory.new + name, item.body)
+        except OSError as error:
+            raise files.store_error(f"write to the queue {queue!r}", error) from error
+
+    def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
+        directory = self.layout.queue(queue)
+        path = directory.failed + _name_for(item)
+        with files.translated(f"write to the failed messages of {queue!r}"):
+            directory.make()
+            directory.write(path + names.REASON_SUFFIX, failure.to_bytes())
+            directory.write(path, item.body)
+
+    def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
+        claims: list[Claim] = []
+        for queue in queues:
+            try:
+                index = self._watcher.index(queue, fresh=fresh)
+                while len(claims) < limit and (claim := self._take_next(queue, index)):
+                    claims.append(claim)
+                if fresh and len(claims) < limit and index.is_blind:
+                    return claims + self.claim(queues, limit - len(claims), fresh=True)
+            except OSError as error:
+                if claims:
+                    break
+                raise files.store_error(f"take from the queue {queue!r}", error) from error
+            if len(claims) == limit or index.is_blind:  # A lower queue must not overtake a listing.
+                break
+        return claims
+
+    def _take_next(self, queue: str, index: Index) -> Claim | None:
+        now, new = time.time(), None
+        while name := index.pop(now):
+            # After one lost race, more are likely. Asking costs less than a rename, and takes no lock.
+            if new and not os.access(new + name, os.F_OK):
+                continue
+            try:
+                claim = self._take(queue, name)
+            except OSError:
+                index.add(name)
+                raise
+            if claim:
+                self._watcher.busy_at = time.monotonic()
+                return claim
+            new = self.layout.queue(queue).new
+        return None
+
+    def _take(self, queue: str, name: str) -> Claim | None:
+        directory = self.layout.queue(queue)
+        held = Held.take(directory, directory.new + name, name, self._next_label())
+        if held is None:
+            return None
+        try:
+            body, problem = files.read_message(held.path, self._options.max_message_bytes)
+        except FileNotFoundError:
+            return None
+        except OSError:
+            held.release(crashed=False)
+            raise
+        return Claim(queue, body, held, held.crashes or 0, held.crashes is not None, problem)
+
+    def _next_label(self) -> str:
+        if self._owner is None or not self._owner.is_open:
+            self._owner = Owner(self.layout)
+        return self._owner.next_label()
+
+    def ack(self, claim: Claim) -> None:
+        try:
+            claim.handle.ack()
+        except OSError as error:
+            raise files.store_error("delete a finished message", error) from error
+
+    def release(self, claim: Claim, *, crashed: bool = False) -> None:
+        with files.translated("return a message"):
+            claim.handle.release(crashed=crashed)
+
+    def fail(self, claim: Claim, failure: Failure) -> None:
+        with files.translated("move a message to failed"):
+            claim.handle.fail(failure)
+
+    def forward(self, claim: Claim, queue: str) -> None:
+        with files.translated(f"move a message to the queue {queue!r}"):
+            claim.handle.forward(self.layout.queue(queue))
+
+    def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        with files.translated("renew a claim"):
+            return [claim for claim in claims if not claim.handle.renew()]
+
+    def maintain(self, queues: Sequence[str]) -> None:
+        with files.translated("recover abandoned messages"):
+            self._recovery.run(queues)
+
+    def watch(self, queue: str) -> None:
+        with files.translated(f"watch the queue {queue!r}"):
+            self._watcher.watch(queue)
+
+    def unwatch(self, queue: str) -> None:
+        self._watcher.unwatch(queue)
+
+    def fileno(self) -> int | None:
+        return self._watcher.fileno()
+
+    def refresh(self) -> None:
+        try:
+            self._watcher.refresh()
+        except OSError as error:
+            raise files.store_error("watch the queues", error) from error
+
+    def idle_seconds(self, queues: Sequence[str]) -> float:
+        return self._watcher.idle_seconds(queues)
+
+
+def _name_for(item: Item) -> str:
+    return names.message_name(item.created if item.execute_at is None else item.execute_at, item.lane)

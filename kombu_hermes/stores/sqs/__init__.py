@@ -1,0 +1,1 @@
+"""Amazon SQS, as Hermes's AmazonSqsDriver uses it: one bare envelope a message."""

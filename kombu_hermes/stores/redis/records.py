@@ -3,6 +3,9 @@
 from kombu_hermes.stores.base import Records
 from kombu_hermes.stores.redis.client import Client, decode
 from kombu_hermes.stores.redis.keys import records_key
+from kombu_hermes.stores.redis.scripts import Script
+
+_SET = Script.load(__package__, "set_record")
 
 
 class RedisRecords(Records):
@@ -21,7 +24,7 @@ class RedisRecords(Records):
         return dict(zip(flat, flat, strict=True))
 
     def set(self, table: str, key: str, value: str) -> None:
-        self._client.call(b"HSET", self._key(table), key, value)
+        self._client.run(_SET, [self._key(table)], [key, value])
 
     def delete(self, table: str, key: str) -> None:
         self._client.call(b"HDEL", self._key(table), key)

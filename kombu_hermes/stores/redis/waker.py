@@ -1,5 +1,6 @@
 """Knows which queues are worth a look, and wakes the consumer when one becomes so."""
 
+import contextlib
 import functools
 import logging
 import math
@@ -119,7 +120,8 @@ class Waker:
     def close(self) -> None:
         self._lose_tracking()
         while self._descriptors:
-            os.close(self._descriptors.pop())
+            with contextlib.suppress(OSError):
+                os.close(self._descriptors.pop())
 
     def _longest_sleep(self) -> float:
         return LONGEST_TRACKED_SLEEP if self._tracking else self._client.options.polling_interval

@@ -1,0 +1,111 @@
+"""Looks at messages where they lie in Redis."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from kombu_hermes.stores.base import Browser
+from kombu_hermes.stores.redis import steps
+from kombu_hermes.stores.redis.entries import SHARED_LANE, lane_and_body, new_place, new_token, to_claim
+from kombu_hermes.stores.values import Claim, Failure, State, Stored
+
+_PAGE = 100
+
+
+class _Spot(NamedTuple):
+    role: str  # Of its key, in the map of keys.
+    member: bytes
+    lane: bytes = SHARED_LANE
+
+
+class RedisBrowser(Browser):
+    """A scan is Redis's: it shows a message twice if the key's table shrinks meanwhile."""
+
+    def __init__(self, runner: steps.Steps) -> None:
+        self._steps = runner
+
+    def scan(self, queue: str, state: State) -> Iterator[Stored]:
+        if state is State.READY:
+            yield from self._entries(queue, state, "ordered")
+            yield from self._shared(queue, state)
+        elif state is State.DELAYED:
+            yield from self._entries(queue, state, "delayed")
+            sorted_layout = self._steps.options.layout == "zset"
+            yield from self._shared(queue, state) if sorted_layout else self._scheduled(queue)
+        else:
+            yield from self._held(queue, state)
+
+    def remove(self, stored: Stored) -> bool:
+        return stored.state is not State.IN_FLIGHT and bool(self._run(steps.REMOVE, stored))
+
+    def revive(self, stored: Stored) -> bool:
+        if stored.state not in (State.DELAYED, State.FAILED):
+            return False
+        return bool(self._run(steps.REVIVE, stored, new_place(stored.handle.lane)))
+
+    def seize(self, stored: Stored) -> Claim | None:
+        if stored.state is not State.READY:
+            return None
+        token = new_token()
+        entry = self._run(steps.SEIZE, stored, token, self._steps.options.visibility_timeout)
+        return None if entry is None else to_claim(stored.queue, token, entry)
+
+    def _run(self, step: Any, stored: Stored, *arguments: bytes | float) -> Any:
+        return self._steps.run(step, [stored.queue], stored.handle.role, stored.handle.member, *arguments)
+
+    def _pages(self, queue: str, command: str, role: str) -> Iterator[list[bytes]]:
+        key = getattr(self._steps.keys(queue), role)
+        return _follow(lambda cursor: self._steps.call(queue, command, key, cursor, "COUNT", _PAGE))
+
+    def _shared(self, queue: str, state: State) -> Iterator[Stored]:
+        if self._steps.options.layout == "set":
+            for page in self._pages(queue, "SSCAN", "shared"):
+                yield from (Stored(queue, state, body, _Spot("shared", body)) for body in page)
+            return
+        now = self._steps.client.now()
+        for page in self._pages(queue, "ZSCAN", "shared"):
+            for body, score in _pairs(page):
+                due = float(score) if float(score) > now else None
+                if (due is None) == (state is State.READY):
+                    yield Stored(queue, state, body, _Spot("shared", body), due)
+
+    def _scheduled(self, queue: str) -> Iterator[Stored]:
+        for page in _follow(functools.partial(self._steps.run, steps.SCAN_SCHEDULED, [queue])):
+            for body, due in _pairs(page):
+                yield Stored(queue, State.DELAYED, body, _Spot("schedule", body), float(due))
+
+    def _entries(self, queue: str, state: State, role: str) -> Iterator[Stored]:
+        for page in self._pages(queue, "ZSCAN", role):
+            for entry, score in _pairs(page):
+                stored = _stored(queue, state, role, entry, entry)
+                stored.due = float(score) if state is State.DELAYED else None
+                yield stored
+
+    def _held(self, queue: str, state: State) -> Iterator[Stored]:
+        role = "failed" if state is State.FAILED else "claims"
+        for page in self._pages(queue, "HSCAN", role):
+            reasons = [None] * (len(page) // 2)
+            if page and state is State.FAILED:
+                reasons = self._steps.call(queue, "HMGET", self._steps.keys(queue).reasons, *page[::2])
+            for (token, entry), reason in zip(_pairs(page), reasons, strict=True):
+                stored = _stored(queue, state, role, token, entry)
+                stored.failure = reason and Failure.from_bytes(reason)
+                yield stored
+
+
+def _stored(queue: str, state: State, role: str, member: bytes, entry: bytes) -> Stored:
+    lane, body = lane_and_body(entry)
+    return Stored(queue, state, body, _Spot(role, member, lane), lane=0 if lane == SHARED_LANE else int(lane))
+
+
+def _follow(fetch: Callable[[bytes], Any]) -> Iterator[list[bytes]]:
+    cursor = b"0"
+    while True:
+        cursor, page = fetch(cursor)
+        yield page
+        if cursor == b"0":
+            return
+
+
+def _pairs(page: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    return zip(page[::2], page[1::2], strict=True)

@@ -1,0 +1,52 @@
+"""An entry is how a body lies in a key of ours: ``<place> <lane> <crashes> <body>``.
+
+The lane is a digit in a private queue, and ``s`` for a body whose home is the key that PHP reads.
+The place sorts it among the others there. The crashes are ``-`` until it has been delivered once.
+"""
+
+import os
+import time
+
+from kombu_hermes.stores.values import Claim
+
+SHARED_LANE = b"s"
+_NEVER_DELIVERED = b"-"
+_LAST_MOMENT = 9.9e9  # The year 2283, past which a place would need another digit.
+
+
+def new_token() -> bytes:
+    return os.urandom(10).hex().encode()
+
+
+def new_place(lane: bytes, due: float | None = None) -> bytes:
+    if lane != SHARED_LANE:
+        # Nanoseconds, then noise that keeps equal bodies apart.
+        moment = time.time_ns() if due is None else int(min(due, _LAST_MOMENT) * 1e9)
+        return b"%019d-%b" % (moment, os.urandom(4).hex().encode())
+    # A score. The present is written as a fraction of 1: that keeps the order, and is due by any clock,
+    # also to PHP, which compares with whole seconds.
+    return b"0.%016d" % (time.time_ns() // 1000) if due is None else b"%r" % due
+
+
+def moment_of(place: bytes) -> float | None:
+    """When the message at this place fell due. PHP's score of 0 does not say."""
+    if place[19:20] == b"-" and place[:19].isdigit():
+        return int(place[:19]) / 1e9
+    score = float(place)
+    return None if score <= 0 else score * 1e10 if score < 1 else score
+
+
+def new_entry(lane: bytes, body: bytes, due: float | None = None) -> bytes:
+    return b" ".join((new_place(lane, due), lane, _NEVER_DELIVERED, body))
+
+
+def lane_and_body(entry: bytes) -> tuple[bytes, bytes]:
+    _, lane, _, body = entry.split(b" ", 3)
+    return lane, body
+
+
+def to_claim(queue: str, token: bytes, entry: bytes) -> Claim:
+    _, _, crashes, body = entry.split(b" ", 3)
+    if crashes == _NEVER_DELIVERED:
+        return Claim(queue, body, token)
+    return Claim(queue, body, token, int(crashes), redelivered=True)

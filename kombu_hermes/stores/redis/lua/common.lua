@@ -1,0 +1,91 @@
+-- Goes before each step, after COMMON_ROLES and QUEUE_ROLES from keys.py.
+-- keys:   the common keys, then the keys of each queue
+-- args:   the layout (set, zset, or counted: zset with PHP's counter); the key of the priority 100 queue,
+--         or nothing; then the step's own
+--
+-- Redis does not undo a script that fails half way. So a move always writes the copy before it removes
+-- the original: an error can repeat a message, and never lose it.
+
+local call = redis.call
+local SORTED, COUNTED, DEFAULT_KEY = ARGV[1] ~= 'set', ARGV[1] == 'counted', ARGV[2]
+local SHARED_LANE, NEVER_DELIVERED = 's', '-'
+local BATCH = 256 -- The most messages that one step moves for one purpose, so that Redis is never held long.
+
+local function named(roles, offset)
+  local keys = {}
+  for index = 1, #roles do keys[roles[index]] = KEYS[offset + index] end
+  return keys
+end
+
+local common, queues = named(COMMON_ROLES, 0), {}
+for offset = #COMMON_ROLES, #KEYS - 1, #QUEUE_ROLES do queues[#queues + 1] = named(QUEUE_ROLES, offset) end
+local queue = queues[1]
+if COUNTED then call('ZCARD', common.stats) end -- If it is of the wrong type, fail before any change.
+
+-- A full Redis refuses a script only until its first write. This one changes nothing, and lets workers
+-- go on moving messages, which is what frees the memory.
+local function even_when_full() call('HDEL', queue.claims, '') end
+
+local function clock()
+  local time = call('TIME')
+  return time[1] + time[2] / 1e6
+end
+
+local function lease_end(seconds) return tonumber(seconds) > 0 and clock() + seconds or '+inf' end
+
+local function join(place, lane, crashes, body) return place .. ' ' .. lane .. ' ' .. crashes .. ' ' .. body end
+
+local function split(entry)
+  local place, lane, crashes, start = string.match(entry, '^(%S+) (%S) (%S+) ()')
+  return place, lane, crashes, string.sub(entry, start)
+end
+
+-- The body is parsed only to read its type: what is stored is always the bytes that came in.
+local function tally(body, change)
+  local readable, kind = pcall(function() return cjson.decode(body).message.type end)
+  if readable and type(kind) == 'string' then call('ZINCRBY', common.stats, change, kind) end
+end
+
+local function count_shared(q) return call(SORTED and 'ZCARD' or 'SCARD', q.shared) end
+
+local function add_shared(q, body, score)
+  if not SORTED then return call('SADD', q.shared, body) end
+  if call('ZADD', q.shared, score, body) == 1 and COUNTED then tally(body, 1) end
+end
+
+local function remove_shared(q, bodies)
+  if COUNTED then
+    for _, body in ipairs(bodies) do tally(body, -1) end
+  end
+  call(SORTED and 'ZREM' or 'SREM', q.shared, unpack(bodies))
+end
+
+local function make_ready(q, place, lane, crashes, body)
+  if lane ~= SHARED_LANE then
+    return call('ZADD', q.ordered, 0 - lane, join(place, lane, crashes, body))
+  end
+  add_shared(q, body, place)
+  if crashes ~= NEVER_DELIVERED then call('HSET', q.crashes, redis.sha1hex(body), crashes) end
+end
+
+-- The entry for a body that is leaving the shared key.
+local function adopt(q, body, score, has_crashes)
+  local crashes = has_crashes and call('HGET', q.crashes, redis.sha1hex(body))
+  if crashes then call('HDEL', q.crashes, redis.sha1hex(body)) end
+  return join(score, SHARED_LANE, crashes or NEVER_DELIVERED, body)
+end
+
+local function drop_claim(q, token)
+  call('HDEL', q.claims, token)
+  call('ZREM', q.leases, token)
+end
+
+local function return_claim(q, token, more_crashes)
+  local entry = call('HGET', q.claims, token)
+  if entry then
+    local place, lane, crashes, body = split(entry)
+    make_ready(q, place, lane, (tonumber(crashes) or 0) + more_crashes, body)
+  end
+  drop_claim(q, token)
+end
+

@@ -1,0 +1,15 @@
+-- Deletes a queue's ready and delayed messages, but for those in PHP's schedule.
+-- keys:   common, one queue
+-- args:   none
+-- result: how many; 1 if there are more, else 0
+
+even_when_full()
+local shared = count_shared(queue) -- It fails on a key of another type, which is not ours to delete.
+if COUNTED and shared > 0 then
+  local bodies = call('ZRANGE', queue.shared, 0, BATCH - 1)
+  remove_shared(queue, bodies)
+  return {#bodies, 1}
+end
+local count = shared + call('ZCARD', queue.ordered) + call('ZCARD', queue.delayed)
+call('UNLINK', queue.shared, queue.ordered, queue.delayed, queue.crashes)
+return {count, 0}

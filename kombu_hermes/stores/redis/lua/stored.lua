@@ -1,0 +1,30 @@
+-- Goes after schedule.lua in the steps that pick out one message, by its key's role and its member there.
+
+-- Its entry, or nothing if it has moved on.
+local function find(role, member)
+  if role == 'failed' then return call('HGET', queue.failed, member) end
+  if role == 'ordered' or role == 'delayed' then return call('ZSCORE', queue[role], member) and member end
+  local score
+  if role == 'schedule' then
+    score = call('ZSCORE', common.schedule, member)
+  elseif SORTED then
+    score = call('ZSCORE', queue.shared, member)
+  else
+    score = call('SISMEMBER', queue.shared, member) == 1 and 0
+  end
+  return score and adopt(queue, member, score, role == 'shared')
+end
+
+local function drop(role, member)
+  if role == 'failed' then
+    call('HDEL', queue.failed, member)
+    call('HDEL', queue.reasons, member)
+  elseif role == 'schedule' then
+    unschedule(queue, member)
+  elseif role == 'shared' then
+    remove_shared(queue, {member})
+  else
+    call('ZREM', queue[role], member)
+  end
+end
+

@@ -1,0 +1,197 @@
+"""The Store on Hermes's Redis keys. Each change to a message is one command or one script, and so atomic."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import ClassVar, cast
+
+from kombu_hermes.options import Options
+from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.redis import steps
+from kombu_hermes.stores.redis.browser import RedisBrowser
+from kombu_hermes.stores.redis.client import Client, decode
+from kombu_hermes.stores.redis.entries import (
+    SHARED_LANE,
+    moment_of,
+    new_entry,
+    new_place,
+    new_token,
+    to_claim,
+)
+from kombu_hermes.stores.redis.errors import WrongType
+from kombu_hermes.stores.redis.options import RedisOptions
+from kombu_hermes.stores.redis.records import RedisRecords
+from kombu_hermes.stores.redis.shutdown import KeySignal
+from kombu_hermes.stores.redis.waker import Waker
+from kombu_hermes.stores.values import TRANSIENT_PREFIX, Claim, Counts, Failure, Item
+
+
+class RedisStore(Store):
+    options_class: ClassVar[type[Options]] = RedisOptions
+    batch_size: ClassVar[int] = 256
+
+    def __init__(
+        self, url: str, options: Options, client: Client | None = None, waker: Waker | None = None
+    ) -> None:
+        """A store that keeps some of its queues here passes its own client and waker."""
+        self._options = cast(RedisOptions, options)
+        self._client = client or Client(url, self._options)
+        self._waker = waker or Waker(self._client)
+        self._steps = steps.Steps(self._client, self._options)
+        self._sorted = self._options.layout == "zset"
+
+    @property
+    def records(self) -> Records:
+        return RedisRecords(self._client)
+
+    @property
+    def browser(self) -> Browser:
+        return RedisBrowser(self._steps)
+
+    def shutdown_signal(self, name: str | None) -> ShutdownSignal:
+        return KeySignal(self._client, name)
+
+    def connect(self) -> None:
+        self._client.check()
+
+    def close(self) -> None:
+        self._waker.close()
+        self._client.close()
+
+    # Queues
+
+    def declare(self, queue: str) -> None:
+        self._steps.run(steps.DECLARE, [queue], queue)
+
+    def exists(self, queue: str) -> bool:
+        common = self._steps.common
+        keys = [*self._steps.keys(queue), *([common.schedule] if self._steps.takes_schedule(queue) else [])]
+        return any(self._client.pipeline([(b"SISMEMBER", common.queues, queue), (b"EXISTS", *keys)]))
+
+    def queues(self) -> list[str]:
+        """Nothing marks a set as Hermes's, so those that only PHP has touched must be in ``priorities``."""
+        names = set(map(decode, self._client.call(b"SMEMBERS", self._steps.common.queues)))
+        names.update(filter(self.exists, self._options.shared_queues()))
+        return sorted(name for name in names if not name.startswith(TRANSIENT_PREFIX))
+
+    def counts(self, queue: str) -> Counts:
+        ready, delayed, in_flight, failed, *places = self._steps.run(steps.COUNTS, [queue])
+        moments = [moment for place in places if (moment := moment_of(place)) is not None]
+        oldest = min(moments) if moments and len(moments) == len(places) else None
+        return Counts(ready, delayed, in_flight, failed, oldest)
+
+    def purge(self, queue: str) -> int:
+        """In bounded steps, so that Redis serves others meanwhile."""
+        total, cursor, more = 0, b"0", not self._sorted
+        # The schedule first: what a worker promotes meanwhile is then caught below.
+        while more:
+            cursor, count = self._steps.run(steps.PURGE_SCHEDULED, [queue], cursor)
+            total, more = total + int(count), cursor != b"0"
+        while True:
+            count, more = self._steps.run(steps.PURGE, [queue])
+            total += int(count)
+            if not more:
+                return total
+
+    def delete(self, queue: str) -> None:
+        self.purge(queue)
+        self._steps.run(steps.DELETE, [queue], queue)
+
+    # Producing
+
+    def put(self, queue: str, item: Item) -> None:
+        due = item.execute_at if item.execute_at is not None and item.execute_at > time.time() else None
+        lane = self._lane(queue, item)
+        if lane != SHARED_LANE or self._options.stats_key or (due and not item.portable):
+            self._put_entry(queue, lane, item, due)
+        elif self._sorted:
+            self._steps.call(queue, b"ZADD", self._steps.keys(queue).shared, new_place(lane, due), item.body)
+        elif due:
+            self._steps.run(steps.PUT_SCHEDULED, [queue], item.body, due)
+        else:
+            self._steps.call(queue, b"SADD", self._steps.keys(queue).shared, item.body)
+
+    def _put_entry(self, queue: str, lane: bytes, item: Item, due: float | None) -> None:
+        waits_with_us = due is not None and not (lane == SHARED_LANE and item.portable)
+        # A worker that cannot greet the others does not start, and so could not drain a full Redis.
+        urgent = queue.startswith(TRANSIENT_PREFIX)
+        entry = new_entry(lane, item.body, due)
+        self._steps.run(steps.PUT, [queue], queue, entry, repr(due) if waits_with_us else b"", int(urgent))
+
+    def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
+        entry = new_entry(self._lane(queue, item), item.body)
+        self._steps.run(steps.PUT_FAILED, [queue], queue, new_token(), entry, failure.to_bytes())
+
+    def _lane(self, queue: str, item: Item) -> bytes:
+        return b"%d" % item.lane if self._options.priority_of(queue) is None else SHARED_LANE
+
+    # Consuming
+
+    def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
+        if limit < 1 or not queues or not (fresh or self._waker.is_stirred(queues)):
+            return []
+        batch = new_token()
+        # Lua passes a whole batch to one command, and its stack is small.
+        inputs = self._steps.inputs(queues, min(limit, 1000), batch, self._options.visibility_timeout)
+        try:
+            due_in, *taken = self._waker.look(queues, steps.CLAIM, *inputs)
+        except WrongType as error:
+            raise self._steps.explain(error, queues) from error
+        claims = [
+            to_claim(queue, b"%b.%d" % (batch, number), entry)
+            for queue, entries in zip(queues, taken, strict=True)
+            for number, entry in enumerate(entries, 1)
+        ]
+        if due_in:
+            self._waker.rest(queues, due_in / 1000 if due_in > 0 else None, found=bool(claims))
+        return claims
+
+    def ack(self, claim: Claim) -> None:
+        keys = self._steps.keys(claim.queue)
+        self._client.run(steps.ACK, (keys.claims, keys.leases), (claim.handle,))
+
+    def release(self, claim: Claim, *, crashed: bool = False) -> None:
+        self._steps.run(steps.RELEASE, [claim.queue], claim.handle, int(crashed))
+
+    def fail(self, claim: Claim, failure: Failure) -> None:
+        self._steps.run(steps.FAIL, [claim.queue], claim.handle, failure.to_bytes())
+
+    def forward(self, claim: Claim, queue: str) -> None:
+        self._steps.run(steps.FORWARD, [claim.queue, queue], claim.handle, queue, new_place(SHARED_LANE))
+
+    def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        tokens = defaultdict(list)
+        for claim in claims:
+            tokens[claim.queue].append(claim.handle)
+        lost = {
+            (queue, token)
+            for queue, held in tokens.items()
+            for token in self._steps.run(steps.RENEW, [queue], self._options.visibility_timeout, *held)
+        }
+        return [claim for claim in claims if (claim.queue, claim.handle) in lost]
+
+    def maintain(self, queues: Sequence[str]) -> None:
+        more = bool(queues)
+        while more:
+            more = self._steps.run(steps.MAINTAIN, queues)
+
+    # Waking
+
+    def watch(self, queue: str) -> None:
+        keys = self._steps.keys(queue)
+        watched = [keys.shared, keys.ordered, keys.delayed, keys.scheduled]
+        if self._steps.takes_schedule(queue):
+            watched.append(self._steps.common.schedule)
+        self._waker.watch(queue, watched)
+
+    def unwatch(self, queue: str) -> None:
+        self._waker.unwatch(queue)
+
+    def fileno(self) -> int | None:
+        return self._waker.fileno()
+
+    def refresh(self) -> None:
+        self._waker.refresh()
+
+    def idle_seconds(self, queues: Sequence[str]) -> float:
+        return self._waker.idle_seconds(queues)

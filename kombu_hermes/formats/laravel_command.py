@@ -1,0 +1,87 @@
+"""What a Laravel job asks for, and whether anything but PHP can do it."""
+
+from typing import Any, NamedTuple
+
+from kombu_hermes.errors import SerializeError
+from kombu_hermes.formats.php import reader
+
+OBJECT_JOB = "Illuminate\\Queue\\CallQueuedHandler@call"
+
+_OLD_CLOSURE_JOB = "IlluminateQueueClosure"
+# These carry the application's own class, which the display name gives.
+_WRAPPERS = frozenset(
+    {
+        "Illuminate\\Broadcasting\\BroadcastEvent",
+        "Illuminate\\Events\\CallQueuedListener",
+        "Illuminate\\Mail\\SendQueuedMailable",
+        "Illuminate\\Notifications\\SendQueuedNotifications",
+    }
+)
+# A property that is set when Laravel's worker has more to do than to call handle().
+_DUTIES = {
+    "chained": "it is part of a chain",
+    "chainCatchCallbacks": "it is part of a chain",
+    "uniqueLockOwner": "it holds a unique lock",
+    "shouldBeUnique": "it holds a unique lock",
+    "uniqueFor": "it holds a unique lock",
+    "uniqueId": "it holds a unique lock",
+    "debounceOwner": "it is debounced",
+    "middleware": "it has middleware",
+}
+
+
+class Job(NamedTuple):
+    type: str
+    payload: Any = None
+    unsupported: str | None = None
+
+
+def read_job(document: dict[str, Any]) -> Job:
+    job = _object_job(document) if document["job"] == OBJECT_JOB else _string_job(document)
+    return job._replace(unsupported=job.unsupported and f"Only PHP can run this job: {job.unsupported}")
+
+
+def _string_job(document: dict[str, Any]) -> Job:
+    name, data = document["job"], document.get("data")
+    if name == _OLD_CLOSURE_JOB:
+        return Job(name, unsupported="it is a closure")
+    if name != document.get("displayName"):  # A Celery task's name may hold an @.
+        name = name.partition("@")[0]
+    return Job(name.removeprefix("\\"), None if data == "" else data)
+
+
+def _object_job(document: dict[str, Any]) -> Job:
+    data = document.get("data")
+    if not isinstance(data, dict) or not isinstance(command := data.get("command"), str):
+        raise SerializeError('The object job has no "command"')
+    declared = data.get("commandName")
+    name = declared.partition("@")[0] if isinstance(declared, str) else OBJECT_JOB.partition("@")[0]
+    if command.startswith("eyJ"):  # The base64 of a JSON object.
+        return Job(name, unsupported="it is encrypted")
+    if command.startswith("C:"):
+        return Job(name, unsupported="it serializes itself")
+    if not command.startswith("O:"):
+        raise SerializeError('The job\'s "command" is not a serialized PHP object')
+    try:
+        properties, classes = reader.loads(command.encode(errors="surrogatepass"))
+    except reader.BeyondLimits as error:
+        return Job(name, unsupported=str(error))
+    name = properties.pop(reader.CLASS_KEY)
+    if name in _WRAPPERS and isinstance(document.get("displayName"), str):
+        name = document["displayName"]
+    return Job(name, properties, _duty(document, properties, classes))
+
+
+def _duty(document: dict[str, Any], properties: dict[str, Any], classes: frozenset[str]) -> str | None:
+    for name, duty in _DUTIES.items():
+        if properties.get(name):
+            return duty
+    # A batch's id is a UUID, so a number under this common name is the application's own.
+    if isinstance(properties.get("batchId"), str) and properties["batchId"]:
+        return "it is part of a batch"
+    if any(name.endswith("SerializableClosure") for name in classes):
+        return "it holds a closure"
+    context = document.get("illuminate:log:context")
+    hidden = context.get("hidden") if isinstance(context, dict) else None
+    key = hidden.get("laravel_unique_job_key") if isinstance(hidden, dict) else None
+    return "it holds a unique lock" if key else None

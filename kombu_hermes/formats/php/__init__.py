@@ -1,0 +1,1 @@
+"""PHP's ``serialize()`` format."""

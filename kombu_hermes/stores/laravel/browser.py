@@ -1,0 +1,90 @@
+"""Looks at jobs where they lie."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kombu_hermes.stores.base import Browser
+from kombu_hermes.stores.laravel import marks, reservations, steps
+from kombu_hermes.stores.laravel.keys import KeyMap
+from kombu_hermes.stores.redis.client import Argument, Client
+from kombu_hermes.stores.values import Claim, Failure, State, Stored
+
+_PAGE = 100
+
+
+class LaravelBrowser(Browser):
+    """A Stored's handle is its bytes in Redis, or its token if it has failed."""
+
+    def __init__(self, client: Client, keys: KeyMap, private: Browser) -> None:
+        self._client = client
+        self._keys = keys
+        self._private = private
+
+    def scan(self, queue: str, state: State) -> Iterator[Stored]:
+        if self._is_private(queue):
+            return self._private.scan(queue, state)
+        if state is State.READY:
+            return self._ready(queue)
+        return self._failed(queue) if state is State.FAILED else self._scored(queue, state)
+
+    def remove(self, stored: Stored) -> bool:
+        if self._is_private(stored.queue):
+            return self._private.remove(stored)
+        return stored.state is not State.IN_FLIGHT and self._pick(stored)
+
+    def revive(self, stored: Stored) -> bool:
+        if self._is_private(stored.queue):
+            return self._private.revive(stored)
+        return stored.state in (State.DELAYED, State.FAILED) and self._pick(
+            stored, marks.original(stored.body)
+        )
+
+    def seize(self, stored: Stored) -> Claim | None:
+        if self._is_private(stored.queue):
+            return self._private.seize(stored)
+        options = self._client.options
+        arguments = (*reservations.arguments(options), stored.handle)
+        taken = self._client.run(steps.SEIZE, self._keys.of(stored.queue), arguments)
+        return reservations.to_claim(options, stored.queue, *taken) if taken else None
+
+    def _is_private(self, queue: str) -> bool:
+        return self._client.options.priority_of(queue) is None
+
+    def _pick(self, stored: Stored, *revived: bytes) -> bool:
+        arguments = (stored.state.value, stored.handle, *revived)
+        return bool(self._client.run(steps.PICK, self._keys.of(stored.queue), arguments))
+
+    def _ready(self, queue: str) -> Iterator[Stored]:
+        keys = self._keys.of(queue)
+        resume: tuple[Argument, ...] = ()
+        # Counted first, so that a busy producer cannot keep the scan going for ever.
+        for _ in range(0, self._client.call(b"LLEN", keys.ready), _PAGE):
+            start, jobs = self._client.run(steps.PAGE, keys, (_PAGE + 1, *resume))
+            for job in jobs[:_PAGE]:
+                yield Stored(queue, State.READY, marks.presented(job), job)
+            if len(jobs) <= _PAGE:
+                return
+            resume = (start + _PAGE, jobs[_PAGE])
+
+    def _scored(self, queue: str, state: State) -> Iterator[Stored]:
+        keys = self._keys.of(queue)
+        for page in self._pages(b"ZSCAN", keys.delayed if state is State.DELAYED else keys.reserved):
+            for job, score in page.items():
+                due = float(score) if state is State.DELAYED else None
+                yield Stored(queue, state, marks.original(job), job, due)
+
+    def _failed(self, queue: str) -> Iterator[Stored]:
+        keys = self._keys.of(queue)
+        for page in self._pages(b"HSCAN", keys.failed):
+            reasons = self._client.call(b"HMGET", keys.reasons, *page)
+            for (token, job), reason in zip(page.items(), reasons, strict=True):
+                yield Stored(queue, State.FAILED, job, token, failure=Failure.from_bytes(reason or b""))
+
+    def _pages(self, command: bytes, key: bytes) -> Iterator[dict[bytes, Any]]:
+        cursor = b"0"
+        while True:
+            cursor, flat = self._client.call(command, key, cursor, b"COUNT", _PAGE)
+            if flat:
+                yield dict(zip(flat[::2], flat[1::2], strict=True))
+            if cursor == b"0":
+                return

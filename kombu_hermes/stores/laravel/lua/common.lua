@@ -1,0 +1,32 @@
+-- Heads every script. KEYS start with those of one queue: see keys.py.
+local ready, delayed, reserved, notify, failed, reasons = unpack(KEYS, 1, 6)
+
+-- Redis does not undo a script that stops halfway, so a key of the wrong type must stop it before any write.
+local function check_types(ready, delayed, reserved, notify)
+  redis.call('LLEN', ready)
+  redis.call('ZCARD', delayed)
+  redis.call('ZCARD', reserved)
+  redis.call('LLEN', notify)
+end
+check_types(ready, delayed, reserved, notify)
+
+local function clock()
+  local time = redis.call('TIME')
+  return time[1] + time[2] / 1e6
+end
+
+-- A visibility timeout of 0 means never.
+local function lease_end(timeout)
+  return tonumber(timeout) > 0 and string.format('%.3f', clock() + timeout) or '+inf'
+end
+
+local function push(job)
+  redis.call('RPUSH', ready, job)
+  redis.call('RPUSH', notify, 1)
+end
+
+local function keep_failed(token, job, failure)
+  redis.call('HSET', failed, token, job)
+  redis.call('HSET', reasons, token, failure)
+end
+

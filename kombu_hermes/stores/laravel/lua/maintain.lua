@@ -1,0 +1,2 @@
+-- Make due jobs and lapsed reservations ready. ARGV: visibility timeout.
+migrate(ARGV[1])

@@ -1,0 +1,22 @@
+"""The scripts: one for each step in a job's life."""
+
+from kombu_hermes.stores.redis.scripts import Script
+
+
+def _load(*names: str) -> Script:
+    return Script.load("kombu_hermes.stores.laravel", "common", *names)
+
+
+CLAIM = _load("migrate", "reserve", "claim")
+COUNTS = _load("counts")
+FAIL = _load("fail")
+FORWARD = _load("forward")
+MAINTAIN = _load("migrate", "maintain")
+PAGE = _load("page")
+PICK = _load("pick")
+PURGE = _load("purge")
+PUT = _load("put")
+PUT_FAILED = _load("put_failed")
+RELEASE = _load("release")
+RENEW = _load("renew")
+SEIZE = _load("reserve", "seize")

@@ -1,0 +1,136 @@
+"""The store behind laravel-redis://: Laravel's queues on Laravel's keys, and Celery's own on RedisStore's."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import ClassVar
+
+from kombu_hermes.errors import NotSupported
+from kombu_hermes.options import Options
+from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.laravel.browser import LaravelBrowser
+from kombu_hermes.stores.laravel.keys import KeyMap
+from kombu_hermes.stores.laravel.options import LaravelOptions
+from kombu_hermes.stores.laravel.queues import LaravelQueues
+from kombu_hermes.stores.laravel.restart import RESTART_KEY, RestartSignal
+from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.store import RedisStore
+from kombu_hermes.stores.redis.waker import Waker
+from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+
+
+class LaravelStore(Store):
+    options_class: ClassVar[type[Options]] = LaravelOptions
+    batch_size: ClassVar[int] = 64
+
+    def __init__(self, url: str, options: LaravelOptions) -> None:
+        self._options = options
+        self._client = Client(url, options)
+        self._cache = Client(url, dataclasses.replace(options, virtual_host=options.cache_db))
+        self._waker = Waker(self._client)
+        self._keys = KeyMap(options.global_keyprefix)
+        self._shared = LaravelQueues(self._client, self._waker, self._keys)
+        self._private = RedisStore(url, options.for_private_queues(), self._client, self._waker)
+
+    def _home(self, queue: str) -> LaravelQueues | RedisStore:
+        return self._private if self._options.priority_of(queue) is None else self._shared
+
+    @property
+    def records(self) -> Records | None:
+        return self._private.records
+
+    @property
+    def browser(self) -> Browser:
+        return LaravelBrowser(self._client, self._keys, self._private.browser)
+
+    def shutdown_signal(self, name: str | None) -> ShutdownSignal:
+        options = self._options
+        if name is None and options.cache_prefix is None:
+            raise NotSupported(
+                "queue:restart writes to Laravel's cache. Set the option 'cache_prefix' to what "
+                "Cache::getPrefix() returns, and 'cache_db' if the cache is not in database 1"
+            )
+        key = options.global_keyprefix + (options.cache_prefix or "") + (name or RESTART_KEY)
+        return RestartSignal(self._cache, key)
+
+    def connect(self) -> None:
+        self._client.check()
+
+    def close(self) -> None:
+        self._private.close()  # It closes the client and the waker too.
+        self._cache.close()
+
+    def declare(self, queue: str) -> None:
+        self._home(queue).declare(queue)
+
+    def exists(self, queue: str) -> bool:
+        return self._home(queue).exists(queue)
+
+    def queues(self) -> list[str]:
+        homes = (self._shared, self._private)
+        return sorted(queue for home in homes for queue in home.queues() if self._home(queue) is home)
+
+    def counts(self, queue: str) -> Counts:
+        return self._home(queue).counts(queue)
+
+    def purge(self, queue: str) -> int:
+        return self._home(queue).purge(queue)
+
+    def delete(self, queue: str) -> None:
+        self._home(queue).delete(queue)
+
+    def put(self, queue: str, item: Item) -> None:
+        self._home(queue).put(queue, item)
+
+    def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
+        self._home(queue).put_failed(queue, item, failure)
+
+    def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
+        for home, neighbours in itertools.groupby(queues, self._home):
+            if claims := home.claim(list(neighbours), limit, fresh=fresh):
+                return claims
+        return []
+
+    def ack(self, claim: Claim) -> None:
+        self._home(claim.queue).ack(claim)
+
+    def release(self, claim: Claim, *, crashed: bool = False) -> None:
+        self._home(claim.queue).release(claim, crashed=crashed)
+
+    def fail(self, claim: Claim, failure: Failure) -> None:
+        self._home(claim.queue).fail(claim, failure)
+
+    def forward(self, claim: Claim, queue: str) -> None:
+        home = self._home(claim.queue)
+        if home is self._home(queue):
+            home.forward(claim, queue)
+        else:
+            reason = f"Cannot forward to {queue!r}: Laravel's queues and Celery's own hold different formats"
+            home.fail(claim, Failure(reason))
+
+    def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        lost = []
+        for home in (self._shared, self._private):
+            if its_own := [claim for claim in claims if self._home(claim.queue) is home]:
+                lost += home.renew(its_own)
+        return lost
+
+    def maintain(self, queues: Sequence[str]) -> None:
+        for home in (self._shared, self._private):
+            if its_own := [queue for queue in queues if self._home(queue) is home]:
+                home.maintain(its_own)
+
+    def watch(self, queue: str) -> None:
+        self._home(queue).watch(queue)
+
+    def unwatch(self, queue: str) -> None:
+        self._waker.unwatch(queue)
+
+    def fileno(self) -> int | None:
+        return self._waker.fileno()
+
+    def refresh(self) -> None:
+        self._waker.refresh()
+
+    def idle_seconds(self, queues: Sequence[str]) -> float:
+        return self._waker.idle_seconds(queues)

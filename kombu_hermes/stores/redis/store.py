@@ -64,9 +64,10 @@ class RedisStore(Store):
         self._steps.run(steps.DECLARE, [queue], queue)
 
     def exists(self, queue: str) -> bool:
-        common = self._steps.common
-        keys = [*self._steps.keys(queue), *([common.schedule] if self._steps.takes_schedule(queue) else [])]
-        return any(self._client.pipeline([(b"SISMEMBER", common.queues, queue), (b"EXISTS", *keys)]))
+        listed = (b"SISMEMBER", self._steps.common.queues, queue)
+        if any(self._client.pipeline([listed, (b"EXISTS", *self._steps.keys(queue))])):
+            return True
+        return self._steps.takes_schedule(queue) and self.counts(queue).delayed > 0
 
     def queues(self) -> list[str]:
         """Nothing marks a set as Hermes's, so those that only PHP has touched must be in ``priorities``."""

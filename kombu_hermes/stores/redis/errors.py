@@ -7,8 +7,9 @@ from redis import exceptions
 
 from kombu_hermes.errors import StoreError, StoreUnavailable
 
-# redis-py strips the code from the replies that it has a class for, but not from inside a script's error.
+# redis-py strips the code from the replies that it has a class for, and which those are varies by release.
 _PASSING = re.compile(r"\b(BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|READONLY|TRYAGAIN)\b")
+_CLUSTER_ERRORS = (exceptions.AskError, exceptions.ClusterCrossSlotError, exceptions.ClusterDownError)
 
 
 class WrongType(StoreError):
@@ -34,9 +35,7 @@ def translate(error: redis.RedisError, where: object) -> StoreError:
             f"Redis at {where} does not run Lua scripts, which taking a message without loss needs. "
             f"Connect past the proxy, or allow EVAL and EVALSHA: {said}"
         )
-    if isinstance(
-        error, (exceptions.AskError, exceptions.ClusterCrossSlotError, exceptions.ClusterDownError)
-    ):
+    if isinstance(error, _CLUSTER_ERRORS) or said.startswith(("ASK ", "CLUSTERDOWN", "CROSSSLOT", "MOVED")):
         return StoreError(
             f"Redis at {where} is a Cluster, which is not supported. Use one server or Sentinel"
         )

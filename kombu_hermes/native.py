@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from contextlib import AbstractContextManager
+import threading
 from typing import Any
 
 
@@ -14,7 +14,7 @@ def original(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def lock() -> AbstractContextManager[bool]:
+def lock() -> threading.Lock:
     """Hold it only around code that never yields to another greenlet."""
     return _allocate_lock()  # type: ignore[no-any-return]
 

@@ -41,7 +41,9 @@ class CustomFormat(Format):
         try:
             body = self._serializer.serialize(message)
         except Exception as error:
-            raise SerializeError(f"The serializer could not write the message: {type(error).__name__}") from error
+            raise SerializeError(
+                f"The serializer could not write the message: {type(error).__name__}"
+            ) from error
         return body.encode() if isinstance(body, str) else body
 
     def revise(self, body: bytes, message: Message, queue: str, extension: Extension) -> bytes:

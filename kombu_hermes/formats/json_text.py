@@ -64,7 +64,9 @@ def _levels(document: Any) -> Iterator[list[Any]]:
     """The values inside the containers at each depth."""
     values = [document]
     while containers := [value for value in values if isinstance(value, (dict, list, tuple))]:
-        values = [value for each in containers for value in (each.values() if isinstance(each, dict) else each)]
+        values = [
+            value for each in containers for value in (each.values() if isinstance(each, dict) else each)
+        ]
         yield values
 
 

@@ -45,6 +45,8 @@ class Delivery(kombu.Message):  # type: ignore[misc]
         self.failure: Failure | None = None
         #: Set before a requeue, when the message killed the process that ran it.
         self.crashed = False
+        #: It was revoked while it waited in the store.
+        self.revoked = False
         parts = to_kombu(envelope, queue, priority)
         #: PHP or an emitter wrote it, not kombu.
         self.foreign = shape_of(envelope) is None

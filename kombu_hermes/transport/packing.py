@@ -63,7 +63,7 @@ def pack(broker: Broker, queue: str, outgoing: Outgoing, exchange: str = "", rou
         message, extension = _split(outgoing, shared, opaque=not shared)
         item = broker.pack(queue, message, _typed(extension) | route)
     if shared:
-        item.portable = _survives_php(message, extension, item.body)
+        item.portable = survives_php(message, extension, item.body)
     else:
         item.portable = False
         item.lane = max(0, min(int(outgoing.priority or 0), MAX_PRIVATE_PRIORITY))
@@ -173,14 +173,14 @@ def _typed(extension: Extension) -> Extension:
     return extension | {"headers": headers, "properties": properties, "typed": True}
 
 
-def _survives_php(message: Message, extension: Extension, body: bytes) -> bool:
+def survives_php(message: Message, extension: Extension | None, body: bytes) -> bool:
     """Whether the message still does its job once PHP has dropped the "kombu" key."""
-    if message.execute_at is None:
+    if message.execute_at is None or extension is None:
         return True
     return (
-        extension["shape"] == translate.CALL
+        extension.get("shape") == translate.CALL
         and "embed" not in extension
         and not message.retries
-        and extension["headers"].keys().isdisjoint(("group", "expires"))
+        and extension.get("headers", {}).keys().isdisjoint(("group", "expires"))
         and b'"__type__"' not in body
     )

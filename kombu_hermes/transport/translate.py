@@ -98,7 +98,9 @@ def _native(message: Message, extension: Extension, queue: str) -> Parts:
         headers, properties = kombu_json.loads(_to_json([headers, properties]))
     headers, properties = {**headers}, {**properties}
     if shape in TASK_SHAPES:
-        headers = TASK_HEADERS | headers | {"task": message.type, "id": message.id, "retries": message.retries}
+        headers = (
+            TASK_HEADERS | headers | {"task": message.type, "id": message.id, "retries": message.retries}
+        )
         if message.execute_at is not None and message.execute_at > time.time():
             headers["eta"] = None  # It was made ready early, and must not wait again in the worker.
     if shape in (OPAQUE, OPAQUE_CALL):
@@ -114,7 +116,9 @@ def _native(message: Message, extension: Extension, queue: str) -> Parts:
 
 def _call(message: Message, extension: Extension, headers: dict[str, Any]) -> list[Any]:
     payload = message.payload
-    args, kwargs = {CALL: as_call, BOTH: lambda both: (both["args"], both["kwargs"])}[extension["shape"]](payload)
+    args, kwargs = {CALL: as_call, BOTH: lambda both: (both["args"], both["kwargs"])}[extension["shape"]](
+        payload
+    )
     if (kind := headers.get("argsrepr")) in (True, False):
         headers["argsrepr"] = repr(tuple(args) if kind else args)
     if headers.get("kwargsrepr") is True:

@@ -30,7 +30,7 @@ class Backend:
     group: str | None = None
 
     def has(self, *traits):
-        assert TRAITS >= {*traits, *self.lacks}
+        assert {*traits, *self.lacks} <= TRAITS
         return self.lacks.isdisjoint(traits)
 
 
@@ -40,7 +40,9 @@ def each_backend(*traits, only=None):
     return pytest.mark.parametrize(
         "backend",
         [
-            pytest.param(each, id=each.name, marks=[pytest.mark.xdist_group(each.group)] if each.group else [])
+            pytest.param(
+                each, id=each.name, marks=[pytest.mark.xdist_group(each.group)] if each.group else []
+            )
             for each in found
             if each.has(*traits) and (only is None or each.name in only)
         ],

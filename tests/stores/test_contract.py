@@ -41,7 +41,9 @@ def look(broker, *queues, limit=10):
 
 def take(broker, *queues, count=1):
     claims = []
-    wait_until(lambda: claims.extend(look(broker, *queues, limit=count - len(claims))) or len(claims) == count)
+    wait_until(
+        lambda: claims.extend(look(broker, *queues, limit=count - len(claims))) or len(claims) == count
+    )
     return claims
 
 

@@ -74,7 +74,9 @@ class FileBrowser(Browser):
 
     def _directory(self, queue: str, state: State) -> str:
         directory = self._layout.queue(queue)
-        return {State.IN_FLIGHT: directory.processing, State.FAILED: directory.failed}.get(state, directory.new)
+        return {State.IN_FLIGHT: directory.processing, State.FAILED: directory.failed}.get(
+            state, directory.new
+        )
 
 
 def _reason(path: str) -> Failure | None:

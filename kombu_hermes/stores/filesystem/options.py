@@ -13,7 +13,9 @@ from kombu_hermes.options import Options, flag, option
 def _mode(owner_needs: int, value: Any) -> int:
     mode = int(value, 8) if isinstance(value, str) else value
     if type(mode) is not int or not 0 <= mode <= 0o7777 or mode & owner_needs != owner_needs:
-        raise ValueError(f"expected an octal mode that includes {owner_needs:#o}, such as {owner_needs // 8 * 9:#o}")
+        raise ValueError(
+            f"expected an octal mode that includes {owner_needs:#o}, such as {owner_needs // 8 * 9:#o}"
+        )
     return mode
 
 

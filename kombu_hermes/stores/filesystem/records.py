@@ -29,7 +29,9 @@ class FileRecords(Records):
     def set(self, table: str, key: str, value: str) -> None:
         path = self._directory(table) + names.digest(key)
         with files.translated("write a record"):
-            self._layout.writer.write(self._layout.tmp + names.token(), path, json.dumps({key: value}).encode())
+            self._layout.writer.write(
+                self._layout.tmp + names.token(), path, json.dumps({key: value}).encode()
+            )
 
     def delete(self, table: str, key: str) -> None:
         directory = self._directory(table)

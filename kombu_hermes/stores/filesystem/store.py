@@ -43,6 +43,7 @@ class FilesystemStore(Store):
         return self._browser
 
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
+        self.connect()
         return FileSignal(os.path.join(self.layout.root, name or SHUTDOWN_FILE), self._options.file_mode)
 
     def connect(self) -> None:

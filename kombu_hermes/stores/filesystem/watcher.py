@@ -84,9 +84,7 @@ class Watcher:
         if fresh:
             self.refresh()
             self._list_now(index, trusted=watched.watch is not None)
-        elif index.is_listing or index.is_blind:
-            index.advance()
-        elif watched.watch is None and now >= _rested_at(index) and index.may_have_changed():
+        elif index.is_listing or index.is_blind or (watched.watch is None and now >= _rested_at(index) and index.may_have_changed()):
             index.advance()
         return index
 

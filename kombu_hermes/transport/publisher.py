@@ -1,0 +1,104 @@
+"""Routes a publish to its queues."""
+
+import dataclasses
+import logging
+import time
+
+from kombu_hermes.broker import Broker
+from kombu_hermes.stores.base import Store
+from kombu_hermes.stores.values import TRANSIENT_PREFIX
+from kombu_hermes.transport import revokes
+from kombu_hermes.transport.bindings import Binding, Bindings
+from kombu_hermes.transport.packing import Outgoing, choose_queue, pack
+from kombu_hermes.transport.topology import Topology
+from kombu_hermes.transport.transient import Terms
+
+logger = logging.getLogger("kombu_hermes")
+
+#: The property that holds the time, on the store's clock, after which a message is dropped.
+DEADLINE = "hermes_deadline"
+#: How long another process's new binding on a direct exchange may go unseen.
+_ROUTE_SECONDS = 0.05
+
+
+class Publisher:
+    def __init__(self, broker: Broker, store: Store, topology: Topology) -> None:
+        self._broker = broker
+        self._store = store
+        self._topology = topology
+        self._routes: dict[tuple[str, str], list[Binding]] = {}
+        self._routes_until = 0.0
+        self._routes_generation = 0
+
+    def publish(self, outgoing: Outgoing, exchange: str, routing_key: str) -> None:
+        if not exchange:
+            self._put(routing_key, self._terms_by_name(routing_key, outgoing), outgoing, "", "")
+            return
+        if self._store.records:
+            revokes.note(self._store.records, exchange, outgoing)
+        bindings = self._route(exchange, routing_key) or self._route_anew(exchange, routing_key, outgoing)
+        for binding in bindings:
+            terms = self._topology.transient.terms(binding.queue) if binding.transient else None
+            if binding.transient and terms is None:
+                self._topology.bindings.remove(binding)
+            else:
+                self._put(binding.queue, terms, outgoing, exchange, routing_key)
+
+    def _terms_by_name(self, queue: str, outgoing: Outgoing) -> Terms | None:
+        topology = self._topology
+        if (terms := topology.terms(queue)) or outgoing.is_task or self._store.records is None:
+            return terms
+        is_reply = "correlation_id" in outgoing.properties or outgoing.properties.get("delivery_mode") == 1
+        if not is_reply or topology.is_durable(queue):
+            return None
+        # An rpc:// reply whose client has gone must not leave a queue behind for ever.
+        terms = Terms(auto_delete=True)
+        topology.transient.touch(queue, terms)
+        return terms
+
+    def _route(self, exchange: str, routing_key: str) -> list[Binding]:
+        now = time.monotonic()
+        if now > self._routes_until or self._routes_generation != Bindings.generation:
+            self._routes = {}
+            self._routes_until, self._routes_generation = now + _ROUTE_SECONDS, Bindings.generation
+        if route := self._routes.get((exchange, routing_key)):
+            return route
+        bindings = self._topology.bindings.of_exchange(exchange)
+        route = list({each.queue: each for each in bindings if each.matches(routing_key)}.values())
+        if all(each.exchange_type == "direct" and not each.transient for each in route):
+            self._routes[exchange, routing_key] = route
+        return route
+
+    def _route_anew(self, exchange: str, routing_key: str, outgoing: Outgoing) -> list[Binding]:
+        """kombu declares once per connection, and a store that was wiped since must not swallow tasks."""
+        if not outgoing.is_task:
+            return []
+        for binding in list(self._topology.own_bindings):
+            if binding.exchange == exchange and not binding.transient:
+                self._topology.bindings.add(binding)
+        route = self._route(exchange, routing_key)
+        if not route:
+            text = "No queue is bound to the exchange %r with the key %r: the task %.200r is dropped"
+            logger.warning(text, exchange, routing_key, outgoing.headers["id"])
+        return route
+
+    def _put(self, queue: str, terms: Terms | None, outgoing: Outgoing, exchange: str, key: str) -> None:
+        if terms is not None or "expiration" in outgoing.properties:
+            outgoing = self._with_deadline(outgoing, terms and terms.message_ttl)
+        if terms is None:
+            queue = choose_queue(self._broker.options, queue, outgoing.priority)
+            self._store.put(queue, pack(self._broker, queue, outgoing, exchange, key))
+        else:
+            item = pack(self._broker, TRANSIENT_PREFIX + queue, outgoing, exchange, key)
+            self._topology.transient.put(queue, item)
+
+    def _with_deadline(self, outgoing: Outgoing, seconds: float | None) -> Outgoing:
+        expiration = outgoing.properties.get("expiration")
+        # An expired task must reach a worker, which records it as revoked.
+        if expiration is not None and not outgoing.is_task:
+            own = float(expiration) / 1000
+            seconds = own if seconds is None else min(seconds, own)
+        if seconds is None:
+            return outgoing
+        deadline = self._topology.transient.now() + seconds
+        return dataclasses.replace(outgoing, properties=outgoing.properties | {DEADLINE: deadline})

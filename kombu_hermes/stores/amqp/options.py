@@ -1,0 +1,36 @@
+"""The options of the RabbitMQ schemes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from kombu_hermes.options import Options, flag, option
+
+
+def _ssl(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return {} if flag(value) else None
+
+
+def _login_method(value: Any) -> str:
+    if value not in ("PLAIN", "AMQPLAIN", "EXTERNAL", "GSSAPI"):
+        raise ValueError("expected PLAIN, AMQPLAIN, EXTERNAL or GSSAPI")
+    return str(value)
+
+
+@dataclass(frozen=True)
+class ConnectionOptions(Options):
+    #: These reach kombu's own connection, as on amqp://.
+    passed_through: ClassVar[frozenset[str]] = frozenset(
+        {"channel_max", "client_properties", "confirm_publish", "frame_max", "locale", "socket_settings"}
+        | {"on_blocked", "on_open", "on_tune_ok", "on_unblocked", "read_timeout", "write_timeout"}
+    )
+
+    ssl: Mapping[str, Any] | None = option(None, _ssl)
+    login_method: str = option("PLAIN", _login_method)
+
+
+@dataclass(frozen=True)
+class AmqpOptions(ConnectionOptions):
+    durable: bool = option(True, flag)

@@ -1,0 +1,201 @@
+"""The Store on RabbitMQ. Workers consume through kombu's connection, and move messages through this one.
+
+A move is a confirmed publish and then an ack, so a crash between the two leaves the message in both places.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar
+
+from kombu_hermes.errors import NotSupported
+from kombu_hermes.options import Options
+from kombu_hermes.stores.amqp import delays
+from kombu_hermes.stores.amqp.address import connection_settings
+from kombu_hermes.stores.amqp.inbox import CRASHES, RETURNED_BY, Receipt
+from kombu_hermes.stores.amqp.link import Link, Session
+from kombu_hermes.stores.amqp.options import AmqpOptions, ConnectionOptions
+from kombu_hermes.stores.amqp.publisher import Publisher
+from kombu_hermes.stores.amqp.topology import Topology, check_name, failed_queue
+from kombu_hermes.stores.base import ShutdownSignal, Store
+from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+
+
+class AmqpStore(Store):
+    options_class: ClassVar[type[Options]] = AmqpOptions
+    batch_size: ClassVar[int] = 1
+
+    def __init__(self, url: str, options: Options) -> None:
+        assert isinstance(options, ConnectionOptions)
+        self._options = options
+        self.settings = connection_settings(url, options)
+        self.topology = self._topology_for(options)
+        self._link = Link(self.settings, self.topology)
+        self._name = uuid.uuid4().hex
+
+    @staticmethod
+    def _topology_for(options: Options) -> Topology:
+        assert isinstance(options, AmqpOptions)
+        return Topology(options, durable=options.durable)
+
+    @property
+    def records(self) -> None:
+        return None
+
+    @property
+    def browser(self) -> None:
+        return None
+
+    def shutdown_signal(self, name: str | None) -> ShutdownSignal:
+        raise NotSupported("RabbitMQ has no place for a shutdown signal. Give the path of a file")
+
+    def connect(self) -> None:
+        self._link.run(lambda session: session.publisher.channel.basic_qos(0, 0, False))  # Any round trip.
+
+    def close(self) -> None:
+        self._link.close()
+
+    # Queues
+
+    def declare(self, queue: str) -> None:
+        self._link.run(lambda session: session.publisher.declare(queue))
+
+    def exists(self, queue: str) -> bool:
+        check_name(queue)
+        return self._link.run(lambda session: session.publisher.depth(queue)) is not None
+
+    def queues(self) -> list[str]:
+        """AMQP cannot list queues, so these are the shared ones and Celery's default, where they exist."""
+        return [
+            queue for queue in dict.fromkeys([*self._options.shared_queues(), "celery"]) if self.exists(queue)
+        ]
+
+    def counts(self, queue: str) -> Counts:
+        """AMQP does not tell how many are in flight."""
+
+        def count(session: Session) -> Counts:
+            delayed = sum(depth for _, depth in _ladder(session.publisher, queue))
+            ready, failed = (session.publisher.depth(name) or 0 for name in (queue, failed_queue(queue)))
+            return Counts(ready=ready, delayed=delayed, failed=failed)
+
+        check_name(queue)
+        return self._link.run(count)
+
+    def purge(self, queue: str) -> int:
+        def purge(session: Session) -> int:
+            names = [name for name, _ in _ladder(session.publisher, queue)][::-1]  # The way messages move.
+            if session.publisher.depth(queue) is not None:
+                names.append(queue)
+            return sum(session.publisher.channel.queue_purge(name) or 0 for name in names)
+
+        check_name(queue)
+        return self._link.run(purge)
+
+    def delete(self, queue: str) -> None:
+        def delete(session: Session) -> None:
+            channel = session.publisher.channel
+            for name, _ in reversed(list(_ladder(session.publisher, queue))):
+                channel.exchange_delete(name)
+                channel.queue_delete(name)
+            channel.queue_delete(queue)
+            channel.queue_delete(failed_queue(queue))
+
+        check_name(queue)
+        self._link.run(delete)
+
+    # Producing
+
+    def put(self, queue: str, item: Item) -> None:
+        self._link.run(lambda session: session.publisher.put(queue, item))
+
+    def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
+        self._link.run(lambda session: session.publisher.put_failed(queue, item.body, failure))
+
+    # Consuming
+
+    def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
+        def take(session: Session) -> list[Claim]:
+            channel, inbox = session.reader()
+            claims: list[Claim] = []
+            for queue in queues:
+                # Asking for a missing queue would close the channel, and so drop every claim on it.
+                if session.publisher.depth(queue) is not None:
+                    while len(claims) < limit and (message := channel.basic_get(queue)) is not None:
+                        claims.append(inbox.receive(queue, queue, message))
+            return claims
+
+        for queue in queues:
+            check_name(queue)
+        return self._link.run(take)
+
+    def ack(self, claim: Claim) -> None:
+        self._move(claim, lambda publisher: None)
+
+    def release(self, claim: Claim, *, crashed: bool = False) -> None:
+        """The message goes to the back of its queue."""
+        receipt: Receipt = claim.handle
+        headers = {CRASHES: claim.crashes + crashed, RETURNED_BY: self._name}
+        self._move(
+            claim, lambda to: to.put_back(claim.queue, receipt.source, claim.body, receipt.lane, headers)
+        )
+
+    def has_unrecorded_crash(self, claim: Claim) -> bool:
+        """Whether to ``release`` the claim before anyone runs it, so that its count outlives the next crash.
+
+        Never twice in a row: a paused RabbitRun worker requeues all that it gets, and would get each copy.
+        """
+        receipt: Receipt = claim.handle
+        return receipt.abandoned and receipt.returned_by != self._name
+
+    def postpone(self, claim: Claim, execute_at: float) -> None:
+        """Move a message that came early into the ladder."""
+        item = Item(claim.body, execute_at, execute_at, lane=claim.handle.lane)
+        self._move(claim, lambda publisher: publisher.put(claim.queue, item))
+
+    def fail(self, claim: Claim, failure: Failure) -> None:
+        self._move(claim, lambda publisher: publisher.put_failed(claim.queue, claim.body, failure))
+
+    def forward(self, claim: Claim, queue: str) -> None:
+        self._move(claim, lambda publisher: publisher.put_for_php(queue, claim.body, claim.queue))
+
+    def _move(self, claim: Claim, publish: Callable[[Publisher], None]) -> None:
+        receipt: Receipt = claim.handle
+
+        def move(session: Session) -> None:
+            if receipt.is_open:
+                publish(session.publisher)
+                receipt.inbox.ack(receipt)
+
+        self._link.run(move)
+
+    def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        """A claim lasts as long as its channel."""
+        return [claim for claim in claims if not claim.handle.is_open]
+
+    def maintain(self, queues: Sequence[str]) -> None:
+        """RabbitMQ itself takes back a dead consumer's messages."""
+
+    # Waking: there is none. A consumer that wants to be woken uses the transport.
+
+    def watch(self, queue: str) -> None:
+        pass
+
+    def unwatch(self, queue: str) -> None:
+        pass
+
+    def fileno(self) -> None:
+        return None
+
+    def refresh(self) -> None:
+        pass
+
+    def idle_seconds(self, queues: Sequence[str]) -> float:
+        return self._options.polling_interval
+
+
+def _ladder(publisher: Publisher, queue: str) -> Iterator[tuple[str, int]]:
+    """The name and depth of each rung that exists, lowest first."""
+    for rung in delays.RUNGS:
+        name = delays.rung_name(queue, rung)
+        if (depth := publisher.depth(name)) is None:
+            return
+        yield name, depth

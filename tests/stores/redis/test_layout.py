@@ -190,6 +190,22 @@ def test_a_key_of_the_wrong_type_is_explained_and_left_alone(connect, redis_clie
     assert redis_client.dump("hermes") == before
 
 
+def test_a_key_of_the_wrong_type_holds_up_no_other_message(broker, redis_client):
+    put(broker, "high")
+    put(broker, "hermes")
+    look(broker, "high", "hermes")
+    put(broker, "private")
+    for queue in ("high", "private"):
+        redis_client.lpush(queue, "x")
+    for leases in ("{high}:leases", "{hermes}:leases"):
+        redis_client.zadd(leases, dict.fromkeys(redis_client.zrange(leases, 0, -1), 1))
+    with pytest.raises(StoreError, match="'high' holds a list"):
+        broker.store.maintain(["high", "hermes"])
+    assert [claim.queue for claim in look(broker, "high", "hermes", "private")] == ["hermes", "private"]
+    with pytest.raises(StoreError, match="'high' holds a list"):
+        look(broker, "high", "hermes", "private")
+
+
 def test_a_move_that_fails_half_way_loses_nothing(broker, redis_client):
     put(broker, "hermes")
     redis_client.set("{hermes}:leases", "x")

@@ -24,13 +24,13 @@ local now, soonest = clock(), math.huge
 local function hold(q, taken, entries)
   local claims, leases, ending = {}, {}, tostring(lease_end(lease))
   for index, entry in ipairs(entries) do
-    taken[#taken + 1] = entry
-    local token = batch .. #taken
+    local token = batch .. (#taken + index)
     claims[2 * index - 1], claims[2 * index] = token, entry
     leases[2 * index - 1], leases[2 * index] = ending, token
   end
   call('ZADD', q.leases, unpack(leases))
   call('HSET', q.claims, unpack(claims))
+  for _, entry in ipairs(entries) do taken[#taken + 1] = entry end
   room = room - #entries
 end
 
@@ -60,15 +60,18 @@ local function take_shared(q, taken)
   if SORTED then soonest = math.min(soonest, first_score(q.shared)) end
 end
 
-for index, q in ipairs(queues) do
-  if room > 0 then
-    soonest = math.min(soonest, promote(q, now))
-    take_ordered(q, reply[index + 1])
-  end
+local function take(q, index)
+  if room == 0 then return end
+  soonest = math.min(soonest, promote(q, now))
+  take_ordered(q, reply[index + 1])
   if room > 0 then take_shared(q, reply[index + 1]) end
 end
 
-if room > 0 then
+local wanted, broken = room, each_queue(take)
+if broken then
+  -- An error would hide what was taken. It is left for a call that takes nothing.
+  if room == wanted then take(queues[broken], broken) end
+elseif room > 0 then
   reply[1] = soonest == math.huge and -1 or math.ceil(math.max(math.min(soonest - now, 3600), 0) * 1000)
 end
 return reply

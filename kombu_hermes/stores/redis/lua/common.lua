@@ -26,6 +26,15 @@ if COUNTED then call('ZCARD', common.stats) end -- If it is of the wrong type, f
 -- go on moving messages, which is what frees the memory.
 local function even_when_full() call('HDEL', queue.claims, '') end
 
+-- A key of the wrong type must not hold up the other queues. Returns the index of the first that failed.
+local function each_queue(action)
+  local broken
+  for index, q in ipairs(queues) do
+    if not pcall(action, q, index) then broken = broken or index end
+  end
+  return broken
+end
+
 local function clock()
   local time = call('TIME')
   return time[1] + time[2] / 1e6

@@ -6,10 +6,14 @@
 
 even_when_full()
 local now, more = clock(), 0
-for _, q in ipairs(queues) do
+
+local function tend(q)
   local tokens = due_members(q.leases, now)
   for _, token in ipairs(tokens) do return_claim(q, token, 1) end
   if #tokens == BATCH then more = 1 end
   promote(q, now)
 end
+
+local broken = each_queue(tend)
+if broken then tend(queues[broken]) end -- For its error.
 return more

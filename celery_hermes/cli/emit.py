@@ -1,0 +1,144 @@
+"""``emit``."""
+
+import os
+import pickle
+import tempfile
+import time
+from typing import IO
+
+import click
+
+from celery_hermes.cli.confirm import dry_run_option, stop_between_steps
+from celery_hermes.cli.errors import BAD_USAGE, CommandError
+from celery_hermes.cli.jsonl import parse_line, read_lines
+from celery_hermes.cli.output import json_option, note, print_json, progress, say
+from celery_hermes.cli.site import Site, pass_site
+from celery_hermes.cli.text import Duration, moment, parse_time, plural
+from kombu_hermes.broker import Broker
+from kombu_hermes.errors import SerializeError, UnknownPriority
+from kombu_hermes.formats import json_text
+from kombu_hermes.message import Message
+from kombu_hermes.options import DEFAULT_PRIORITY
+
+_SPOOL_IN_MEMORY = 16 * 1024 * 1024
+_BAD_LINES_SHOWN = 10
+
+
+@click.command()
+@click.argument("type", required=False)
+@click.argument("payload", required=False)
+@click.option("--file", type=click.File("rb"), help="Send each line of this JSON Lines file. - is stdin.")
+@click.option("--priority", type=int, default=DEFAULT_PRIORITY, show_default=True, help="Picks the queue.")
+@click.option("--countdown", "--delay", type=Duration(), help="Run after this long, such as 90 or 2h.")
+@click.option(
+    "--eta", type=parse_time, metavar="TIME", help="Run at this time, such as 2030-01-31T09:00:00Z."
+)
+@click.option("--id", metavar="ID", help="The message's id, in place of a new UUID.")
+@dry_run_option
+@json_option
+@pass_site
+def emit(
+    site: Site,
+    type: str | None,
+    payload: str | None,
+    file: IO[bytes] | None,
+    priority: int,
+    countdown: float | None,
+    eta: float | None,
+    id: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Send one message, or many from JSON Lines.
+
+    \b
+      emit report.export '{"report": 7}' --priority 110 --countdown 5m
+      emit --file messages.jsonl
+
+    Each line is an object with a type, and optionally payload, id, priority, and countdown or eta.
+    Nothing is sent unless every line is good.
+    """
+    if countdown is not None and eta is not None:
+        raise CommandError("Give either --countdown or --eta, not both.", BAD_USAGE)
+    now = time.time()
+    due = eta if countdown is None else now + countdown
+    if type is not None and file is None:
+        _emit_one(
+            site.broker, Message(type, _parse_payload(payload), id, now, due), priority, dry_run, as_json
+        )
+    elif file is not None and type is None and id is None:
+        # Checked messages wait in a spool of our own, because stdin cannot be read twice.
+        with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
+            total = _check_file(site.broker, file, spool, now, priority, due)
+            spool.seek(0)
+            _send_spool(site.broker, spool, total, dry_run, as_json)
+    else:
+        raise CommandError("Give either a type with its payload and id, or --file.", BAD_USAGE)
+
+
+def _parse_payload(payload: str | None) -> object:
+    try:
+        return None if payload is None else json_text.loads(os.fsencode(payload))
+    except SerializeError as error:
+        raise CommandError(f"Bad payload. {error}", BAD_USAGE) from None
+
+
+def _queue_for(broker: Broker, priority: int) -> str:
+    try:
+        return broker.options.queue_for(priority)
+    except UnknownPriority as error:
+        known = ", ".join(f"{number} ({queue})" for number, queue in broker.options.priorities.items())
+        raise UnknownPriority(f"{error}. The priorities option has {known}.") from None
+
+
+def _emit_one(broker: Broker, message: Message, priority: int, dry_run: bool, as_json: bool) -> None:
+    queue = _queue_for(broker, priority)
+    item = broker.pack(queue, message)
+    if not dry_run:
+        broker.store.put(queue, item)
+    if as_json:
+        fields = {"id": message.id, "type": message.type, "queue": queue, "due": message.execute_at}
+        print_json({"sent": int(not dry_run), **fields, "dry_run": dry_run})
+    else:
+        when = "" if message.execute_at is None else f", due {moment(message.execute_at, message.created)}"
+        say(f"{'Would send' if dry_run else 'Sent'} {message.type} to {queue} as {message.id}{when}.")
+
+
+def _check_file(
+    broker: Broker, file: IO[bytes], spool: IO[bytes], now: float, default_priority: int, due: float | None
+) -> int:
+    good = bad = 0
+    with progress("Checking") as advance:
+        for number, line in read_lines(file, broker.options.max_message_bytes):
+            try:
+                message, priority = parse_line(line, now, default_priority, due)
+                queue = _queue_for(broker, priority)
+                spool.write(pickle.dumps((number, queue, broker.pack(queue, message))))
+                good += 1
+            except (SerializeError, UnknownPriority) as error:
+                note(f"Line {number}: {error}")
+                if (bad := bad + 1) == _BAD_LINES_SHOWN:
+                    raise CommandError(f"Nothing was sent: stopped checking at {bad} bad lines.") from None
+            advance()
+    if bad:
+        raise CommandError(f"Nothing was sent, because of {plural(bad, 'bad line')}.")
+    return good
+
+
+def _send_spool(broker: Broker, spool: IO[bytes], total: int, dry_run: bool, as_json: bool) -> None:
+    sent = last_line = 0
+    try:
+        with stop_between_steps() as check, progress("Sent", total) as advance:
+            while sent < total and not dry_run:
+                check()
+                number, queue, item = pickle.load(spool)
+                broker.store.put(queue, item)
+                sent, last_line = sent + 1, number
+                advance()
+    finally:
+        if as_json:
+            print_json({"sent": sent, "total": total, "last_line": last_line, "dry_run": dry_run})
+        elif dry_run or sent == total:
+            say(f"{'Would send' if dry_run else 'Sent'} {plural(total)}.")
+        else:
+            say(f"Sent {sent:,} of {plural(total)}. To go on, send the file from line {last_line + 1}.")

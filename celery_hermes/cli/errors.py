@@ -1,0 +1,61 @@
+"""Turns what goes wrong into one line and an exit status."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import IO, Any
+
+import click
+
+from celery_hermes.cli.output import warn
+from celery_hermes.cli.text import printable
+from kombu_hermes.errors import HermesError
+
+FAILED = 1
+BAD_USAGE = 2
+INTERRUPTED = 130
+
+
+class CommandError(click.ClickException):
+    """Ends a command with one line on stderr. The line may quote untrusted text."""
+
+    def __init__(self, message: str, status: int = FAILED) -> None:
+        super().__init__(printable(message))
+        self.exit_code = status  # type: ignore[misc]
+
+
+@contextlib.contextmanager
+def one_line_errors() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            yield
+        except click.UsageError as error:
+            raise _shorten(error) from None
+        except BrokenPipeError:
+            raise  # As after `| head`. click ends quietly.
+        except (HermesError, OSError) as error:
+            raise CommandError(" ".join(str(error).splitlines())) from error
+        except KeyboardInterrupt:
+            raise CommandError("Interrupted.", INTERRUPTED) from None
+
+
+def _shorten(error: click.UsageError) -> click.ClickException:
+    if isinstance(error, click.NoSuchOption) and error.option_name in ("-A", "--app", "-b", "--broker"):
+        return CommandError(
+            f"{error.option_name} goes first: celery {error.option_name} ... hermes", BAD_USAGE
+        )
+    if error.message.startswith("Usage:"):
+        return error  # The help page of a group that was given no command.
+    return CommandError(error.format_message(), BAD_USAGE)
+
+
+def _show_warning(
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: IO[Any] | None = None,
+    line: str | None = None,
+) -> None:
+    warn(str(message))

@@ -140,6 +140,8 @@ def _describe(broker: Broker, found: Found, now: float) -> None:
         if found.due is not None:
             _field("Due", moment(found.due, now))
         _field("Retries", str(message.retries))
+        if found.php_only:
+            _field("Note", found.php_only)
         _field("Payload", *json.dumps(message.payload, indent=2, ensure_ascii=False).split("\n"))
     else:
         _field("Unreadable", str(found.unreadable))

@@ -29,11 +29,13 @@ _HANDLED: dict[bool | None, Cell] = {True: ("yes", "green"), False: ("no", "yell
 class _Tally:
     states: Counter[State] = field(default_factory=Counter)
     overdue: int = 0
+    php_only: int = 0
     oldest: float | None = None
 
     def add(self, found: Found, now: float) -> None:
         self.states[found.stored.state] += 1
         self.overdue += found.is_overdue(now)
+        self.php_only += found.php_only is not None
         if (created := found.created) is not None and (self.oldest is None or created < self.oldest):
             self.oldest = created
 
@@ -60,6 +62,7 @@ def types(site: Site, wanted: Filter, as_json: bool) -> None:
             "count": tally.states.total(),
             **{state.value: tally.states[state] for state in State},
             "overdue": tally.overdue,
+            "php_only": tally.php_only,
             "oldest_seconds": None if tally.oldest is None else round(max(0, wanted.now - tally.oldest), 3),
             "handled": None if type is None else site.handles(type),
         }
@@ -73,6 +76,11 @@ def types(site: Site, wanted: Filter, as_json: bool) -> None:
     else:
         headers = ["Type", "Count", "Delayed", "Overdue", "Failed", "Oldest", "Handled"]
         console().print(table(headers, map(_cells, rows)))
+        for row in rows:
+            if row["php_only"]:
+                note(
+                    f"Only PHP can run {row['php_only']:,} of {row['type']:.200}. The show command says why."
+                )
         if not site.has_app:
             note("Give -A to see which types your app handles.")
 

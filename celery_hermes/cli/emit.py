@@ -4,6 +4,8 @@ import os
 import pickle
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import IO
 
 import click
@@ -28,7 +30,8 @@ _BAD_LINES_SHOWN = 10
 @click.argument("type", required=False)
 @click.argument("payload", required=False)
 @click.option("--file", type=click.File("rb"), help="Send each line of this JSON Lines file. - is stdin.")
-@click.option("--priority", type=int, default=DEFAULT_PRIORITY, show_default=True, help="Picks the queue.")
+@click.option("--priority", type=int, help=f"Picks the queue. By default {DEFAULT_PRIORITY}.")
+@click.option("-Q", "--queue", metavar="NAME", help="The queue, in place of a priority.")
 @click.option("--countdown", "--delay", type=Duration(), help="Run after this long, such as 90 or 2h.")
 @click.option(
     "--eta", type=parse_time, metavar="TIME", help="Run at this time, such as 2030-01-31T09:00:00Z."
@@ -42,7 +45,8 @@ def emit(
     type: str | None,
     payload: str | None,
     file: IO[bytes] | None,
-    priority: int,
+    priority: int | None,
+    queue: str | None,
     countdown: float | None,
     eta: float | None,
     id: str | None,
@@ -60,16 +64,24 @@ def emit(
     """
     if countdown is not None and eta is not None:
         raise CommandError("Give either --countdown or --eta, not both.", BAD_USAGE)
+    if priority is not None and queue is not None:
+        raise CommandError("Give either --priority or --queue, not both.", BAD_USAGE)
+    if (
+        queue is not None
+        and queue not in site.app.amqp.queues
+        and site.broker.options.priority_of(queue) is None
+    ):
+        site.queues([queue])  # Refuses a misspelt name.
+    route = partial(_queue_for, site.broker, queue, DEFAULT_PRIORITY if priority is None else priority)
     now = time.time()
     due = eta if countdown is None else now + countdown
     if type is not None and file is None:
-        _emit_one(
-            site.broker, Message(type, _parse_payload(payload), id, now, due), priority, dry_run, as_json
-        )
+        message = Message(type, _parse_payload(payload), id, now, due)
+        _emit_one(site.broker, message, route(None), dry_run, as_json)
     elif file is not None and type is None and id is None:
         # Checked messages wait in a spool of our own, because stdin cannot be read twice.
         with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
-            total = _check_file(site.broker, file, spool, now, priority, due)
+            total = _check_file(site.broker, file, spool, now, route, due)
             spool.seek(0)
             _send_spool(site.broker, spool, total, dry_run, as_json)
     else:
@@ -83,16 +95,17 @@ def _parse_payload(payload: str | None) -> object:
         raise CommandError(f"Bad payload. {error}", BAD_USAGE) from None
 
 
-def _queue_for(broker: Broker, priority: int) -> str:
+def _queue_for(broker: Broker, queue: str | None, priority: int, own_priority: int | None) -> str:
+    if queue is not None and own_priority is None:
+        return queue
     try:
-        return broker.options.queue_for(priority)
+        return broker.options.queue_for(priority if own_priority is None else own_priority)
     except UnknownPriority as error:
         known = ", ".join(f"{number} ({queue})" for number, queue in broker.options.priorities.items())
         raise UnknownPriority(f"{error}. The priorities option has {known}.") from None
 
 
-def _emit_one(broker: Broker, message: Message, priority: int, dry_run: bool, as_json: bool) -> None:
-    queue = _queue_for(broker, priority)
+def _emit_one(broker: Broker, message: Message, queue: str, dry_run: bool, as_json: bool) -> None:
     item = broker.pack(queue, message)
     if not dry_run:
         broker.store.put(queue, item)
@@ -105,14 +118,19 @@ def _emit_one(broker: Broker, message: Message, priority: int, dry_run: bool, as
 
 
 def _check_file(
-    broker: Broker, file: IO[bytes], spool: IO[bytes], now: float, default_priority: int, due: float | None
+    broker: Broker,
+    file: IO[bytes],
+    spool: IO[bytes],
+    now: float,
+    route: Callable[[int | None], str],
+    due: float | None,
 ) -> int:
     good = bad = 0
     with progress("Checking") as advance:
         for number, line in read_lines(file, broker.options.max_message_bytes):
             try:
-                message, priority = parse_line(line, now, default_priority, due)
-                queue = _queue_for(broker, priority)
+                message, priority = parse_line(line, now, due)
+                queue = route(priority)
                 spool.write(pickle.dumps((number, queue, broker.pack(queue, message))))
                 good += 1
             except (SerializeError, UnknownPriority) as error:

@@ -18,19 +18,21 @@ _UNCHECKED = 10_000
 class Found:
     """A stored message, decoded if it can be."""
 
-    __slots__ = ("created", "message", "stored", "unreadable")
+    __slots__ = ("created", "message", "php_only", "stored", "unreadable")
 
     def __init__(self, broker: Broker, stored: Stored) -> None:
         self.stored = stored
         self.message: Message | None = None
         self.unreadable: str | None = None
+        self.php_only: str | None = None
         self.created: float | None = stored.due
         began = time.time()
         try:
-            self.message = broker.unpack(stored).message
+            envelope = broker.unpack(stored)
         except SerializeError as error:
             self.unreadable = str(error)
         else:
+            self.message, self.php_only = envelope.message, envelope.unsupported
             # A format that stores no time, as Laravel's before 12, dates a message when it is decoded.
             self.created = None if began <= self.message.created <= time.time() else self.message.created
 
@@ -59,6 +61,7 @@ class Found:
             "retries": message and message.retries,
             "reason": stored.failure and stored.failure.reason,
             "unreadable": self.unreadable,
+            "php_only": self.php_only,
         }
 
 

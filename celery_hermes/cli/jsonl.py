@@ -38,19 +38,19 @@ def read_lines(file: IO[bytes], max_length: int) -> Iterator[tuple[int, str]]:
         text.detach().detach()  # The file is the caller's to close.
 
 
-def parse_line(line: str, now: float, priority: int, due: float | None) -> tuple[Message, int]:
-    """A message and its priority, where the line's own priority and time override those given."""
+def parse_line(line: str, now: float, due: float | None) -> tuple[Message, int | None]:
+    """A message, and its priority if the line gives one. The line's own time overrides ``due``."""
     body = line.encode(errors="surrogateescape")
     fields = json_text.loads(body)
     if not isinstance(fields, dict):
         raise SerializeError('Expected an object such as {"type": "report.export", "payload": {}}')
     if fields.keys() == {"message"}:
-        return _from_envelope(body, fields["message"], due), priority
+        return _from_envelope(body, fields["message"], due), None
     for name in sorted(fields.keys() - _FIELDS):
         nearest = difflib.get_close_matches(name[:100], _FIELDS, n=1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The fields are {', '.join(_FIELDS)}"
         raise SerializeError(f"Unknown field {name[:100]!r}. {hint}")
-    if fields.get("priority") is not None and type(priority := fields["priority"]) is not int:
+    if (priority := fields.get("priority")) is not None and type(priority) is not int:
         raise SerializeError("The priority must be a whole number")
     due = _due(fields.get("countdown"), fields.get("eta"), now, due)
     id = fields.get("id")

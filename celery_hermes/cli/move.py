@@ -51,6 +51,8 @@ def move(
         # Moved as a queue, these would turn into ready messages.
         queues = [queue for queue in queues if not queue.endswith("-failed")]
     target = _open_target(site, to_url) if to_url and to_url != site.url else source
+    if not directory_of(target):  # A directory is made by its first message, and so not by a dry run.
+        target.store.connect()
     same_store = _is_same_store(source, target)
     routes = {queue: to_queue or _counterpart(source, target, queue) for queue in queues}
     if same_store:
@@ -66,6 +68,11 @@ def move(
     counts = selection.counts if selection else _count_blindly(source, queues, wanted)
     known = {queue: _checked(source, queue, routes[queue]) for queue, _ in counts}
     transfer = Transfer(source, target, known, same_store)
+    for queue, route in known.items():
+        if not transfer.keeps_bytes(queue):
+            warn(f"Bodies from {queue} will be rewritten in another format, without what only PHP reads.")
+        if route != "celery" and target.options.priority_of(route) is None and not directory_of(target):
+            warn(f"{route} is not in the target's priorities, so it is a queue of Celery's own, not PHP's.")
     where = "" if target is source else f" on {hide_password(split_query(to_url or '')[0])}"
     Change("move", "Moved", **manner).run(
         counts,

@@ -8,7 +8,7 @@ from kombu_hermes.stores.values import State
 
 
 def exposition(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Format the rows of ``status --json``. An empty queue's age is 0, and an unknown age is left out."""
+    """Format the rows of ``status --json``. An empty queue's age is 0, and what is unknown is left out."""
     labelled = [(f'queue="{_escape(row["queue"])}"', row) for row in rows]
     lines = [
         *_gauge(

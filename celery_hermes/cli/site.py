@@ -75,7 +75,10 @@ class Site:
                 f"{directory} does not exist. Either nothing was sent yet, or the URL is wrong."
             )
         if not (queues := list(dict.fromkeys(named))):
-            return list(dict.fromkeys([*options.shared_queues(), *sorted(store.queues())]))
+            found = set(store.queues())
+            if is_rabbitmq(self.broker):  # It cannot list its queues, so ask after the app's.
+                found.update(filter(store.exists, self.app.amqp.queues))
+            return list(dict.fromkeys([*options.shared_queues(), *sorted(found)]))
         for queue in queues:
             if options.priority_of(queue) is None and not store.exists(queue):
                 nearest = difflib.get_close_matches(queue, self.queues(), n=1)
@@ -86,6 +89,10 @@ class Site:
 
 def directory_of(broker: Broker) -> Path | None:
     return Path(broker.store.layout.root) if isinstance(broker.store, FilesystemStore) else None
+
+
+def is_rabbitmq(broker: Broker) -> bool:
+    return broker.scheme.endswith(("-amqp", "-amqps"))
 
 
 def pass_site(command: Callable[..., None]) -> Callable[..., None]:

@@ -17,9 +17,9 @@ from rich.table import Table
 from celery_hermes.cli.errors import BAD_USAGE, CommandError
 from celery_hermes.cli.filters import queue_option
 from celery_hermes.cli.found import Found
-from celery_hermes.cli.output import Cell, console, json_option, print_json, styled, table, warn
+from celery_hermes.cli.output import Cell, console, json_option, note, print_json, styled, table, warn
 from celery_hermes.cli.prometheus import exposition
-from celery_hermes.cli.site import Site, pass_site
+from celery_hermes.cli.site import Site, is_rabbitmq, pass_site
 from celery_hermes.cli.text import Duration, span
 from kombu_hermes.broker import PAUSED, Broker
 from kombu_hermes.errors import StoreUnavailable
@@ -36,7 +36,7 @@ class QueueStatus:
     priority: int | None
     ready: int
     delayed: int
-    in_flight: int
+    in_flight: int | None
     failed: int
     oldest_seconds: float | None
     oldest_is_sampled: bool
@@ -69,6 +69,10 @@ def status(
         print_json(_as_dicts(_look(site, queues)))
     else:
         console().print(_table(_look(site, queues)))
+        if is_rabbitmq(site.broker):
+            note("RabbitMQ tells no ages or messages in flight. For a queue not listed, give --queue.")
+        elif site.broker.store.browser is None:
+            note("These are SQS's estimates, which can lag by a minute. It tells no ages.")
 
 
 def _look(site: Site, named: Sequence[str]) -> list[QueueStatus]:
@@ -87,7 +91,7 @@ def _look(site: Site, named: Sequence[str]) -> list[QueueStatus]:
                 broker.options.priority_of(queue),
                 counts.ready,
                 counts.delayed,
-                counts.in_flight,
+                None if is_rabbitmq(broker) else counts.in_flight,
                 counts.failed,
                 oldest_seconds=None if oldest is None else round(max(0, time.time() - oldest), 3),
                 oldest_is_sampled=is_sampled,
@@ -167,7 +171,7 @@ def _cells(row: QueueStatus) -> list[Cell]:
     return [
         row.queue,
         "-" if row.priority is None else str(row.priority),
-        *(f"{number:,}" for number in (row.ready, row.delayed, row.in_flight)),
+        *("?" if number is None else f"{number:,}" for number in (row.ready, row.delayed, row.in_flight)),
         (f"{row.failed:,}", "red" if row.failed else ""),
         oldest,
     ]

@@ -16,6 +16,8 @@ from kombu_hermes.stores.values import Claim, Failure, Item, State, Stored
 _REFUSALS_SHOWN = 10
 #: Refused claims are held to the end, or the same ones would come again. This bounds them.
 _MOST_HELD = 1000
+#: SQS asks only some of its servers each time, so one empty answer does not mean an empty queue.
+_EMPTY_ANSWERS = 10
 
 
 class Transfer:
@@ -41,9 +43,7 @@ class Transfer:
         try:
             for (queue, _), left in counts.items():
                 while left and len(refused) < _MOST_HELD:
-                    batch.extend(
-                        () if batch else store.claim([queue], min(left, store.batch_size), fresh=True)
-                    )
+                    batch.extend(() if batch else self._claim(queue, left))
                     if not batch:
                         break
                     left -= 1
@@ -62,6 +62,11 @@ class Transfer:
             for claim in (*batch, *refused):
                 store.release(claim)
 
+    def _claim(self, queue: str, most: int) -> list[Claim]:
+        store = self._source.store
+        tries = (store.claim([queue], min(most, store.batch_size), fresh=True) for _ in range(_EMPTY_ANSWERS))
+        return next(filter(None, tries), [])
+
     def _move(self, stored: Stored) -> Outcome:
         browser, target, queue = self._source.browser, self._target.store, self._routes[stored.queue]
         item = self._item(stored)
@@ -70,6 +75,8 @@ class Transfer:
             if (claim := browser.seize(stored)) is None:
                 return Outcome.GONE
             try:
+                if claim.problem:  # Laravel's store fails a body that is no job as it claims it.
+                    raise SerializeError(claim.problem)
                 target.put(queue, item)
             except BaseException:
                 self._source.store.release(claim)
@@ -96,10 +103,11 @@ class Transfer:
         try:
             envelope = self._source.unpack(stored)
         except SerializeError:
-            if stored.state is not State.FAILED and not self._same_format(stored.queue):
+            if stored.state is not State.FAILED and not self.keeps_bytes(stored.queue):
                 self._target.unpack(dataclasses.replace(stored, queue=queue))
             return item
-        if stored.state is State.DELAYED and due is None:
+        # A store that shows nothing may hand a message out early: PHP sends it there with no delay.
+        if (stored.state is State.DELAYED and due is None) or self._source.store.browser is None:
             item.execute_at = envelope.message.execute_at
         if stored.due is None:
             item.created = min(envelope.message.created, now)
@@ -116,7 +124,7 @@ class Transfer:
     def _body(self, stored: Stored, envelope: Envelope, due: float | None) -> bytes:
         queue, options = self._routes[stored.queue], self._target.options
         theirs = options.format_for(queue)
-        if self._same_format(stored.queue):
+        if self.keeps_bytes(stored.queue):
             if (
                 self._source.options.priority_of(stored.queue) is None
                 and options.priority_of(queue) is not None
@@ -130,10 +138,9 @@ class Transfer:
             raise SerializeError(f"The format of {queue!r} would lose the message's type")
         return body
 
-    def _same_format(self, queue: str) -> bool:
-        return type(self._source.options.format_for(queue)) is type(
-            self._target.options.format_for(self._routes[queue])
-        )
+    def keeps_bytes(self, queue: str) -> bool:
+        theirs = self._target.options.format_for(self._routes[queue])
+        return type(self._source.options.format_for(queue)) is type(theirs)
 
     def _refuse(self, stored: Stored, error: SerializeError) -> Outcome:
         self._refusals += 1

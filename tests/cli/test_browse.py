@@ -122,6 +122,14 @@ def test_a_laravel_job_with_no_date_has_no_age(queues_at, redis_server, redis_cl
     assert listed(laravel, "--newer-than", "1h") == listed(laravel, "--older-than", "0") == []
 
 
+def test_a_job_that_only_php_can_run_is_pointed_out(queues_at, laravel_url):
+    laravel = queues_at(laravel_url)
+    laravel.put("plain", type="App\\Export")
+    laravel.put("unique", type="App\\Export", payload={"uniqueId": "7"})
+    assert "Only PHP can run 1 of App\\Export" in laravel.run("types").err
+    assert "it holds a unique lock" in laravel.run("show", "unique").out
+
+
 def test_a_scan_ends_although_the_queue_never_does(disk, monkeypatch):
     disk.put()
     [stored] = disk.stored("ready")
@@ -131,6 +139,7 @@ def test_a_scan_ends_although_the_queue_never_does(disk, monkeypatch):
 
 
 @pytest.mark.parametrize("command", ["list", "show", "types", "cancel", "replay"])
+@pytest.mark.xdist_group("sqs")
 def test_a_store_that_cannot_be_searched_says_so(cli, sqs_url, command):
     assert "hermes-sqs:// cannot show or pick out messages" in cli(sqs_url, command, status=1).err
 

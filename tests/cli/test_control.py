@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from tests.backends import each_backend
 from tests.support.waiting import wait_until
 
@@ -50,6 +52,7 @@ def test_shutdown_goes_where_the_app_watches(cli, disk, directory, tmp_path):
     assert "will not stop" in cli(disk.app(), "shutdown").err
 
 
+@pytest.mark.xdist_group("sqs")
 def test_a_store_with_no_shared_state_says_so(cli, sqs_url, tmp_path):
     assert "no place for state" in cli(sqs_url, "pause", "hermes", status=1).err
     assert "Give the path of a file" in cli(sqs_url, "shutdown", status=1).err

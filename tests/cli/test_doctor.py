@@ -140,18 +140,40 @@ def test_messages_under_another_prefix_or_name_are_found(cli, redis, redis_clien
     body = redis.put()
     redis_client.sadd("shop:normal", body)
     redis_client.sadd("abnormal", "no message")
-    assert said(redis, "key prefix").endswith("set global_keyprefix=shop:.")
+    assert said(redis, "key prefix").endswith("set global_keyprefix=shop:")
     redis_client.delete("normal")
     redis_client.zadd("shop:hermes_tasks", {body: 0})
     [finding] = findings(cli(redis.url + "&global_keyprefix=shop:", "doctor", "--json"), "key prefix")
-    assert finding.endswith("set priorities=100:hermes_tasks and layout=zset.")
+    assert "add hermes_tasks to the option priorities" in finding
+    assert "layout=zset" in finding
 
 
-def test_laravels_usual_prefix_is_found(queues_at, redis_server, redis_client):
-    laravel = queues_at(redis_server.url("laravel-redis"))
-    laravel.put()
-    redis_client.rename("queues:normal", "laravel_database_queues:normal")
-    assert "global_keyprefix=laravel_database_" in said(laravel, "key prefix")
+def test_our_own_keys_and_a_caches_are_not_taken_for_strays(redis, redis_client):
+    redis.one_in_each_state()
+    redis.put(queue="high", delay=60)
+    redis.put(queue="celery")
+    redis_client.sadd("tags", 's:5:"hello";', '{"id": 7}')
+    assert said(redis, "key prefix").startswith("ok")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "end"),
+    [
+        ("", "laravel_database_", "set global_keyprefix=laravel_database_"),
+        ("laravel_database_", "laravel-database-", "set global_keyprefix=laravel-database-"),
+        ("shop_", "shop_database_", "set global_keyprefix=shop_database_"),
+        ("laravel_database_", "", "remove the option global_keyprefix."),
+        ("shop_", "shop_", "ok:  "),
+    ],
+)
+def test_a_wrong_laravel_prefix_is_found_whatever_the_queue(
+    queues_at, redis_server, redis_client, ours, theirs, end
+):
+    url = redis_server.url("laravel-redis") + "?global_keyprefix="
+    producer = queues_at(url + theirs)
+    producer.put(queue="emails")
+    producer.put(queue="exports", delay=60)
+    assert said(queues_at(url + ours), "key prefix").endswith(end)
 
 
 @pytest.mark.parametrize(

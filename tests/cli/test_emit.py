@@ -21,6 +21,14 @@ def test_one_message_reaches_the_queue_of_its_priority(queues):
     assert (message.id, message.type, message.payload) == (sent["id"], "report.export", {"report": 7})
 
 
+def test_a_queue_can_be_named_but_not_misspelt(disk):
+    disk.run("emit", "job", "--queue", "celery")
+    disk.run("emit", "--file", "-", "--queue", "high", input='{"type": "a"}\n{"type": "b", "priority": 100}')
+    assert [disk.tally(queue)[0] for queue in ("celery", "high", "normal")] == [1, 1, 1]
+    assert "Did you mean 'high'?" in disk.run("emit", "job", "--queue", "hihg", status=1).err
+    assert "not both" in disk.run("emit", "job", "--queue", "high", "--priority", 100, status=2).err
+
+
 def test_a_message_can_be_put_off(disk):
     assert "(in 2h)" in disk.run("emit", "job", "--countdown", "2h", "--id", "a").out
     disk.run("emit", "job", "--eta", "2100-01-01T01:00:00+01:00", "--id", "b")

@@ -8,8 +8,9 @@ from celery import Celery
 
 from kombu_hermes import Message, StoreUnavailable
 from kombu_hermes.stores.filesystem.store import FilesystemStore
-from kombu_hermes.stores.values import Item
+from kombu_hermes.stores.values import Failure, Item
 from tests.backends import each_backend
+from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
 
@@ -60,6 +61,50 @@ def test_the_same_format_keeps_the_bytes_even_if_unreadable(disk, redis, redis_u
         disk.put_bytes(body, "high")
     disk.run("move", "--to-url", redis_url, "--yes")  # The priorities carry over.
     assert {each.body for each in redis.stored("ready", "high")} == bodies
+
+
+def test_laravel_jobs_keep_their_bytes_between_queues_and_servers(queues_at, laravel_url, redis_client):
+    # Decoding and encoding again would change the spacing, the long number and the empty list.
+    job = b'{"uuid":"%b", "job":"Mail@send","data":{"n":12345678901234567890,"to":[]},"attempts":0,"tags":[]}'
+    source, far = queues_at(laravel_url), queues_at(laravel_url.replace("/0?", "/2?"))
+    due = int(time.time()) + 3600
+    source.put_bytes(job % b"failed", "emails")
+    source.store.fail(source.store.claim(["emails"], 1, fresh=True)[0], Failure("why"))
+    redis_client.rpush("laravel_database_queues:emails", job % b"1", job % b"2")
+    redis_client.zadd("laravel_database_queues:emails:delayed", {job % b"later": due})
+
+    assert "Warning" not in source.run("move", "--queue", "emails", "--to-queue", "mail", "--yes").err
+    assert redis_client.lrange("laravel_database_queues:mail", 0, -1) == [job % b"1", job % b"2"]
+    source.run("move", "--to-url", far.url, "--yes")
+    assert [each.body for each in far.stored("ready", "mail")] == [job % b"1", job % b"2"]
+    assert [(each.body, each.due) for each in far.stored("delayed", "mail")] == [(job % b"later", due)]
+    assert [each.body for each in far.stored("failed", "mail")] == [job % b"failed"]
+    assert source.tally("emails") == source.tally("mail") == (0, 0, 0, 0)
+
+
+def test_what_is_no_laravel_job_is_not_doubled(queues_at, laravel_url):
+    laravel = queues_at(laravel_url)
+    laravel.put_bytes(b"not json")
+    laravel.run("move", "--to-queue", "high", "--yes", status=1)
+    assert (laravel.tally(), laravel.tally("high")) == ((0, 0, 0, 1), (0, 0, 0, 0))
+
+
+def test_a_dry_run_tells_of_a_change_of_format_a_queue_hidden_from_php_and_a_dead_target(disk, redis_url):
+    disk.put(queue="exports")
+    assert "not PHP's" in disk.run("move", "--to-url", redis_url, "--dry-run").err
+    laravel_url = redis_url.replace("hermes-", "laravel-")
+    assert "rewritten" in disk.run("move", "--to-url", laravel_url, "--dry-run").err
+    dead = f"hermes-redis://127.0.0.1:{free_port()}"
+    assert "Cannot reach" in disk.run("move", "--to-url", dead, "--dry-run", status=1).err
+
+
+@pytest.mark.xdist_group("rabbitmq")
+def test_a_due_time_that_only_the_body_knows_is_kept(queues_at, rabbit, other):
+    source = queues_at(rabbit.url())
+    source.store.declare("normal")
+    rabbit.publish("normal", source.broker.pack("normal", Message("job", execute_at=4102444800)).body)
+    source.run("move", "--to-url", other.url, "--yes")
+    assert [each.due for each in other.stored("delayed")] == [4102444800]
 
 
 def test_a_delayed_message_goes_where_php_will_find_it(disk, redis, redis_client):
@@ -201,6 +246,7 @@ def test_ready_messages_leave_any_store(queues, other):
     wait_until(lambda: queues.tally() == (0, 0, 0, 0))
 
 
+@pytest.mark.xdist_group("sqs")
 def test_without_a_browser_failed_messages_are_a_queue_and_filters_are_refused(queues_at, sqs_url):
     sqs = queues_at(sqs_url)
     sqs.put(failure="why")
@@ -210,6 +256,7 @@ def test_without_a_browser_failed_messages_are_a_queue_and_filters_are_refused(q
     assert sqs.tally() == (1, 0, 0, 0)
 
 
+@pytest.mark.xdist_group("sqs")
 def test_without_a_browser_a_refused_message_returns_and_a_lane_is_kept(queues_at, sqs_url, other):
     sqs = queues_at(sqs_url)
     sqs.store.put("celery", sqs.broker.pack("celery", Message("a"), {"v": 1, "properties": {"priority": 4}}))

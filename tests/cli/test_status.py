@@ -32,6 +32,18 @@ def test_a_waiting_message_shows_on_every_store(queues):
     wait_until(lambda: queues.run("status", "--queue", "normal", "--json").json[0]["ready"] == 1)
 
 
+@pytest.mark.xdist_group("rabbitmq")
+def test_what_rabbitmq_does_not_tell_is_not_called_zero(cli, queues_at, amqp_url):
+    rabbit = queues_at(amqp_url)
+    rabbit.put(queue="reports")
+    app = rabbit.app()
+    app.conf.task_default_queue = "reports"
+    row = cli(app, "status", "--json").json[-1]
+    assert (row["queue"], row["ready"], row["in_flight"]) == ("reports", 1, None)
+    assert "in_flight" not in rabbit.run("status", "--prometheus").out
+    assert "RabbitMQ tells no ages" in rabbit.run("status").err
+
+
 def test_the_table_has_a_line_for_each_queue(disk):
     disk.put(age=7300)
     disk.run("pause", "high")

@@ -1,0 +1,119 @@
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from celery.exceptions import TimeoutError
+
+from celery_hermes.backend import watching
+from kombu_hermes.stores.filesystem.notifier import Notifier
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def wait_in_thread(monkeypatch):
+    """Start a get() that only the write can end in time, and return once it has looked and found nothing."""
+    monkeypatch.setattr(watching, "_DISTRUST_SECONDS", 1000)
+    with ThreadPoolExecutor(200) as threads:
+
+        def start(result, **options):
+            looked = threading.Event()
+            future = threads.submit(result.get, timeout=40, interval=40, on_interval=looked.set, **options)
+            assert looked.wait(20)
+            return lambda: future.result(20)
+
+        yield start
+
+
+@pytest.mark.smoke
+def test_the_write_wakes_get(app, wait_in_thread):
+    outcome = wait_in_thread(app.AsyncResult("a"))
+    app.backend.mark_as_done("a", 1)
+    assert outcome() == 1
+
+
+def test_more_waiters_than_a_user_has_inotify_instances_are_woken_and_leave_no_thread(
+    app, wait_in_thread, caplog
+):
+    outcomes = [wait_in_thread(app.AsyncResult(str(number // 2))) for number in range(150)]
+    for number in range(75):
+        app.backend.mark_as_done(str(number), number)
+    assert [outcome() for outcome in outcomes] == [number // 2 for number in range(150)]
+    assert "Polling" not in caplog.text
+    wait_until(lambda: "hermes-results" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_get_outlasts_a_wiped_directory(app, directory, wait_in_thread):
+    outcome = wait_in_thread(app.AsyncResult("a"))
+    shutil.rmtree(directory, ignore_errors=True)
+    app.backend.mark_as_done("a", 1)
+    assert outcome() == 1
+
+
+def test_get_polls_without_inotify(app, wait_in_thread, monkeypatch):
+    monkeypatch.setattr(Notifier, "watch", lambda self, directory: None)
+    outcome = wait_in_thread(app.AsyncResult("a"))
+    app.backend.mark_as_done("a", 1)
+    assert outcome() == 1
+
+
+def test_on_message_sees_progress_once_each(app, wait_in_thread):
+    seen = []
+    app.backend.store_result("a", 10, "PROGRESS")
+    outcome = wait_in_thread(app.AsyncResult("a"), on_message=lambda meta: seen.append(meta["result"]))
+    app.backend.store_result("a", 50, "PROGRESS")
+    wait_until(lambda: 50 in seen)
+    app.backend.mark_as_done("a", 100)
+    assert (outcome(), seen) == (100, [10, 50, 100])
+
+
+@pytest.mark.smoke
+def test_a_nested_group_keeps_its_shape_its_timeout_and_its_callback(app, wait_in_thread):
+    inner = app.GroupResult("inner", [app.AsyncResult("b"), app.AsyncResult("c")])
+    outer = app.GroupResult("outer", [inner, app.AsyncResult("a")])
+    called = []
+    outer.then(lambda *_: called.append(True))
+    app.backend.mark_as_done("a", 1)
+    app.backend.mark_as_done("c", 3)
+    with pytest.raises(TimeoutError):
+        outer.get(timeout=0.01)
+    outcome = wait_in_thread(outer)
+    app.backend.mark_as_done("b", 2)
+    assert (outcome(), called) == ([[2, 3], 1], [True])
+
+
+def test_a_forked_child_and_its_parent_are_both_woken(project, disk_url):
+    source = """
+        from celery_hermes.backend import watching
+        watching._DISTRUST_SECONDS = 1000
+
+        def get(id):
+            write = lambda: app.backend.mark_as_done(id, id)
+            return app.AsyncResult(id).get(timeout=1000, interval=1000, on_interval=write)
+
+        get("before")
+        child = os.fork()
+        note(get("parent" if child else "child"))
+        os.waitpid(child, 0) if child else os._exit(0)
+    """
+    project.write_app(source, disk_url, result_backend=disk_url)
+    assert project.python("app.py").stderr == ""
+    assert sorted(project.notes()) == ["child", "parent"]
+
+
+@pytest.mark.parametrize(
+    "patch", ["import gevent.monkey; gevent.monkey.patch_all()", "import eventlet; eventlet.monkey_patch()"]
+)
+def test_then_calls_back_by_itself_among_greenlets(project, disk_url, patch):
+    source = """
+        import threading
+        done = threading.Event()
+        app.AsyncResult("a").then(lambda result: (note(result.result), done.set()))
+        threading.Timer(0.01, app.backend.mark_as_done, ("a", 1)).start()
+        assert done.wait(20)
+        threading.Timer(0.01, app.backend.mark_as_done, ("b", 2)).start()
+        note(app.AsyncResult("b").get(timeout=20))
+    """
+    project.write_app(source, disk_url, result_backend=disk_url)
+    run = project.python("-c", f"{patch}; import app")
+    assert (run.returncode, project.notes()) == (0, [1, 2]), run.stderr

@@ -14,7 +14,7 @@ from kombu_hermes.errors import StoreError, StoreUnavailable
 from kombu_hermes.stores.values import Failure
 from kombu_hermes.transport.delivery import Delivery
 from kombu_hermes.transport.dispatcher import Subscription
-from kombu_hermes.transport.holdings import Holdings, ack, release
+from kombu_hermes.transport.holdings import Holdings, ack, fail, release
 from kombu_hermes.transport.keeper import TICK_SECONDS
 from kombu_hermes.transport.packing import Outgoing
 from kombu_hermes.transport.reception import receive
@@ -206,16 +206,13 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         if requeue:
             self.holdings.settle_tag(delivery_tag, release)
         else:
-            self._fail(delivery_tag, Failure("Rejected without requeue"))
+            self.holdings.settle_tag(delivery_tag, fail(Failure("Rejected without requeue")))
 
     def basic_recover(self, requeue: bool = False) -> None:
         self.holdings.release_delivered()
 
     def settle_failed(self, delivery: Delivery, failure: Failure) -> None:
-        self._fail(delivery.delivery_tag, failure)
-
-    def _fail(self, tag: int, failure: Failure) -> None:
-        self.holdings.settle_tag(tag, lambda store, claim: store.fail(claim, failure))
+        self.holdings.settle_tag(delivery.delivery_tag, fail(failure))
 
     def settle_forwarded(self, delivery: Delivery, queue: str) -> None:
         self.holdings.settle_tag(delivery.delivery_tag, lambda store, claim: store.forward(claim, queue))

@@ -26,6 +26,7 @@ class Delivery(kombu.Message):  # type: ignore[misc]
     """A stored envelope, translated. Raises SerializeError if its ``"kombu"`` key is malformed."""
 
     channel: Settler
+    _state: str
 
     def __init__(
         self,

@@ -97,7 +97,7 @@ class Dispatcher:
         self._groups = list(groups.values())
 
     def step(self, *, woken: bool = False) -> bool | None:
-        """True after a delivery, False after settling a message unseen, and None when there is nothing to do."""
+        """True after a delivery, False after settling a message unseen, and None with nothing to do."""
         if self.paused is not self._paused_now:
             self._regroup()
         if woken or time.monotonic() - self._refreshed_at > _REFRESH_SECONDS:

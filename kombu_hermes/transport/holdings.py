@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Callable
 
-from kombu_hermes.errors import StoreError
+from kombu_hermes.errors import StoreError, StoreUnavailable, fingerprint
 from kombu_hermes.stores.base import Store
-from kombu_hermes.stores.values import Claim
-from kombu_hermes.transport.complaints import Complaints
+from kombu_hermes.stores.values import Claim, Failure
+from kombu_hermes.transport.complaints import Complaints, logger
 
 Settlement = Callable[[Store, Claim], None]
 
@@ -17,6 +17,19 @@ def ack(store: Store, claim: Claim) -> None:
 
 def release(store: Store, claim: Claim) -> None:
     store.release(claim)
+
+
+def fail(failure: Failure) -> Settlement:
+    def settlement(store: Store, claim: Claim) -> None:
+        try:
+            store.fail(claim, failure)
+        except StoreUnavailable:
+            raise
+        except StoreError as error:  # Held until a repair, bad messages would fill the prefetch.
+            text = "A message in %r cannot go to failed, and returns when its lease ends (%s): %s"
+            logger.error(text, claim.queue, fingerprint(claim.body), error)
+
+    return settlement
 
 
 class Holdings:

@@ -39,8 +39,8 @@ class Keeper:
         self._renewal = min(broker.options.visibility_timeout / 3 or _LONGEST_RENEWAL, _LONGEST_RENEWAL)
         self._renew_at = self._sweep_at = self._sweep_revokes_at = 0.0
         self._revoke_sweep: Iterator[None] = iter(())
-        records = self._store.records
-        self._transient = records and TransientQueues(self._store, records, session.topology.transient.user)
+        records, user = self._store.records, session.topology.transient.user
+        self._transient = None if records is None else TransientQueues(self._store, records, user)
         self._running, self._finished = native.lock(), native.lock()
         self._running.acquire()
         self._finished.acquire()

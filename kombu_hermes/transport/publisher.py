@@ -84,7 +84,7 @@ class Publisher:
 
     def _put(self, queue: str, terms: Terms | None, outgoing: Outgoing, exchange: str, key: str) -> None:
         if terms is not None or "expiration" in outgoing.properties:
-            outgoing = self._with_deadline(outgoing, terms and terms.message_ttl)
+            outgoing = self._with_deadline(outgoing, terms.message_ttl if terms else None)
         if terms is None:
             queue = choose_queue(self._broker.options, queue, outgoing.priority)
             self._store.put(queue, pack(self._broker, queue, outgoing, exchange, key))

@@ -7,7 +7,7 @@ from kombu_hermes.errors import SerializeError, fingerprint
 from kombu_hermes.stores.values import Claim, Failure
 from kombu_hermes.transport import revokes
 from kombu_hermes.transport.delivery import Delivery
-from kombu_hermes.transport.holdings import ack
+from kombu_hermes.transport.holdings import ack, fail
 from kombu_hermes.transport.publisher import DEADLINE
 
 if TYPE_CHECKING:
@@ -45,4 +45,4 @@ def _refuse(channel: "Channel", claim: Claim, reason: str) -> None:
     if claim.problem is None:
         reason = f"{reason} ({fingerprint(claim.body)})"
     logger.error("A message in the queue %r goes to failed: %s", claim.queue, reason)
-    channel.holdings.settle(claim, lambda store, claim: store.fail(claim, Failure(reason)))
+    channel.holdings.settle(claim, fail(Failure(reason)))

@@ -1,4 +1,4 @@
-"""Revokes of delayed tasks. Workers remember a revoke for three hours; the store does for as long as needed."""
+"""Revokes of delayed tasks. Workers remember one for three hours, and the store for as long as needed."""
 
 import contextlib
 import json

@@ -116,9 +116,12 @@ def _native(message: Message, extension: Extension, queue: str) -> Parts:
 
 def _call(message: Message, extension: Extension, headers: dict[str, Any]) -> list[Any]:
     payload = message.payload
-    args, kwargs = {CALL: as_call, BOTH: lambda both: (both["args"], both["kwargs"])}[extension["shape"]](
-        payload
-    )
+    if extension["shape"] == CALL:
+        args, kwargs = as_call(payload)
+    elif extension["shape"] == BOTH:
+        args, kwargs = payload["args"], payload["kwargs"]
+    else:
+        raise ValueError("unknown shape")
     if (kind := headers.get("argsrepr")) in (True, False):
         headers["argsrepr"] = repr(tuple(args) if kind else args)
     if headers.get("kwargsrepr") is True:

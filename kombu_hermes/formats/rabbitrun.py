@@ -39,6 +39,8 @@ class RabbitRunFormat(Format):
     def encode(self, message: Message, queue: str, extension: Extension | None = None) -> bytes:
         check_message(message)
         document = {"payload": _as_array(message.payload), "queue": queue}
+        if _id_in(message.payload) == message.id:
+            document["id"] = message.payload["id"]  # Older releases look for the job's row by this one.
         if extension is None and (message.type, message.execute_at, message.retries) == (queue, None, 0):
             return json_text.dumps(document, for_php=True)
         return _write_job(document, message, extension)

@@ -69,8 +69,13 @@ class RabbitServer(contextlib.ExitStack):
         # Left to itself, Erlang would start an epmd that outlives the tests.
         epmd = self.enter_context(Process(["epmd"], path / "epmd.log", environment))
         epmd.wait_for(lambda: is_listening(epmd_port))
-        server = self.enter_context(Process([SERVER], path / "server.log", environment, cwd=path))
-        server.wait_for_log("Server startup complete", timeout=100)
+        self._path, self._environment = path, environment
+        self.boot()
+
+    def boot(self):
+        process = Process([SERVER], self._path / "server.log", self._environment, cwd=self._path)
+        self.process = self.enter_context(process)
+        process.wait_for_log("Server startup complete", timeout=100)
 
     def api(self, method, *path, body=None):
         headers = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
@@ -122,6 +127,19 @@ class VirtualHost:
     def queues(self):
         return {queue["name"]: queue for queue in self.server.api("GET", "queues", self.name)}
 
+    def drop_connections(self):
+        """Have RabbitMQ close every connection. Tests on one server run one at a time."""
+        witness = self.channel().connection
+        self.server.api("DELETE", "connections", "username", "guest")
+        with pytest.raises(amqp.ConnectionForced):
+            witness.drain_events(timeout=30)
+        self._hang_up()
+
+    def kill_and_restart_server(self):
+        self._hang_up()
+        self.server.process.kill()
+        self.server.boot()
+
     def php_command(self, *args):
         require("php", "/usr/share/php/PhpAmqpLib/autoload.php")
         return ["php", str(STAND_IN), self.url("amqp"), *map(str, args)]
@@ -132,9 +150,13 @@ class VirtualHost:
         assert done.returncode == 0, done.stdout + done.stderr
         return [json.loads(line) for line in done.stdout.splitlines()]
 
-    def close(self):
+    def _hang_up(self):
         if self._connection is not None:
             self._connection.collect()
+            self._connection = None
+
+    def close(self):
+        self._hang_up()
         self.server.api("DELETE", "vhosts", self.name)
 
 

@@ -9,6 +9,10 @@ from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.stores.amqp.topology import Route
 
 
+class QueueFull(StoreUnavailable):
+    """RabbitMQ answered a publish with a nack. The connection is sound."""
+
+
 class _Outcome(enum.Enum):
     TAKEN = enum.auto()
     REFUSED = enum.auto()
@@ -51,9 +55,7 @@ class ConfirmedChannel(amqp.Channel):  # type: ignore[misc]
         finally:
             del self._waiting[number]
         if outcome is _Outcome.REFUSED:
-            raise StoreUnavailable(
-                f"RabbitMQ refused a message for {route.key or route.exchange!r}. Is it full?"
-            )
+            raise QueueFull(f"RabbitMQ refused a message for {route.key or route.exchange!r}. Is it full?")
         return self._returns == returns
 
     def _on_confirm(self, outcome: _Outcome, confirmed: int, multiple: bool) -> None:

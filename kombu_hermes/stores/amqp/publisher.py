@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import amqp
 
 from kombu_hermes.errors import StoreError
 from kombu_hermes.stores.amqp import delays
-from kombu_hermes.stores.amqp.confirms import ConfirmedChannel
+from kombu_hermes.stores.amqp.confirms import ConfirmedChannel, QueueFull
 from kombu_hermes.stores.amqp.topology import Route, Topology, check_name, failed_queue
 from kombu_hermes.stores.values import Failure, Item
 
@@ -70,11 +71,14 @@ class Publisher:
         if failure.traceback:
             headers["hermes-traceback"] = _printable(failure.traceback[-_MAX_TRACEBACK:])
         arguments = {"x-queue-type": "quorum"} if self._topology.is_quorum(queue) else {}
-        self._send(
-            self._message(queue, body, application_headers=headers, timestamp=int(failure.failed_at)),
-            Route("", name),
-            lambda: self.channel.queue_declare(name, durable=True, auto_delete=False, arguments=arguments),
+        declare = partial(
+            self.channel.queue_declare, name, durable=True, auto_delete=False, arguments=arguments
         )
+        message = self._message(queue, body, application_headers=headers, timestamp=int(failure.failed_at))
+        try:
+            self._send(message, Route("", name), declare)
+        except QueueFull as error:
+            raise StoreError(str(error)) from error  # Nothing drains this queue, so waiting will not help.
 
     def put_for_php(self, queue: str, body: bytes, origin: str) -> None:
         """PHP will declare this queue too, whether or not it is among the priorities."""

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from kombu.transport import pyamqp
 
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import SerializeError, StoreError, StoreUnavailable, fingerprint
+from kombu_hermes.stores.amqp.confirms import QueueFull
 from kombu_hermes.stores.amqp.inbox import Inbox
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.stores.amqp.topology import check_name
@@ -23,6 +25,9 @@ from kombu_hermes.transport.packing import Outgoing, pack
 logger = logging.getLogger("kombu_hermes")
 
 _OUTGOING_FIELDS = ("content_type", "content_encoding", "application_headers", "priority")
+#: After its own crash, RabbitMQ marks a whole backlog as redelivered. Past this many in a row, no worker is
+#: to blame, and copying each to the back of the queue would only hold up the work.
+_LONGEST_CRASH = 256
 
 
 class Channel(pyamqp.Channel):  # type: ignore[misc]
@@ -40,6 +45,7 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         self._topology = self._store.topology
         self._inbox = Inbox(self)
         self._leaving = False
+        self._abandoned_in_a_row: Counter[str] = Counter()
         # With confirm_publish, py-amqp has just hidden our basic_publish behind one of its own.
         self._publish_as_is = self.__dict__.pop("basic_publish", super().basic_publish)
 
@@ -167,12 +173,20 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
             return None
         if (due := envelope.message.execute_at) is not None and due > time.time():
             self._store.postpone(claim, due)  # PHP publishes a delayed message at once.
-        elif not no_ack and self._store.has_unrecorded_crash(claim):
-            self._store.release(claim)
-        else:
-            delivery.claim = claim
-            return delivery
-        return None
+            return None
+        if not no_ack and self._should_record_crash(claim):
+            with contextlib.suppress(QueueFull):
+                self._store.release(claim)
+                return None
+        delivery.claim = claim
+        return delivery
+
+    def _should_record_crash(self, claim: Claim) -> bool:
+        if not self._store.has_unrecorded_crash(claim):
+            del self._abandoned_in_a_row[claim.queue]
+            return False
+        self._abandoned_in_a_row[claim.queue] += 1
+        return self._abandoned_in_a_row[claim.queue] <= _LONGEST_CRASH
 
     def _refuse(self, claim: Claim, reason: str) -> None:
         reason = f"{reason} ({fingerprint(claim.body)})"

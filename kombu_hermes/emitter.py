@@ -1,6 +1,7 @@
 """Producers that need no Celery app."""
 
 import logging
+import os
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -49,6 +50,10 @@ class Emitter(Sender):
     def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
         return send_message(self._broker, message, priority)
 
+    def send_shutdown(self, where: bool | str | os.PathLike[str] = True) -> None:
+        """Stop the PHP and Python workers that are running now and watch this file or key."""
+        self._broker.shutdown_signal(where).send()
+
     def close(self) -> None:
         self._broker.close()
 
@@ -90,7 +95,7 @@ class BufferedEmitter(Sender):
 
 
 def send_message(broker: Broker, message: Message, priority: int) -> Message:
-    queue = broker.options.queue_for(priority)
+    queue = broker.options.queue_for_type(message.type, priority)
     broker.store.put(queue, broker.pack(queue, message))
     log_event(logger, logging.INFO, "emit", message, priority)
     return message

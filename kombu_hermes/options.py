@@ -139,6 +139,10 @@ class Options:
         except KeyError:
             raise UnknownPriority(f"Unknown priority {priority!r}") from None
 
+    def queue_for_type(self, type: str, priority: int) -> str:
+        """Where an emitter sends. Only RabbitRun lets the type decide."""
+        return self.queue_for(priority)
+
     def shared_queues(self) -> list[str]:
         """Highest priority first."""
         return sorted(self._numbers, key=self._numbers.__getitem__, reverse=True)

@@ -30,7 +30,7 @@ class FileSignal(ShutdownSignal):
         self._mode = mode
 
     def send(self) -> None:
-        # In place, as PHP does, so that the file keeps its owner. A reader that catches it empty uses the mtime.
+        # In place, as PHP does, to keep the file's owner. A reader that catches it empty uses the mtime.
         try:
             is_new = not self._path.exists()
             self._path.write_bytes(stamp())

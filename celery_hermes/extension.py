@@ -1,0 +1,171 @@
+"""``Hermes(app)``."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from celery import Celery
+
+from celery_hermes.handler_task import EAGER_MESSAGE, extension_of, update_task
+from celery_hermes.handlers import Handlers, RetryDelay
+from celery_hermes.oversight import Hooks
+from kombu_hermes.broker import Broker
+from kombu_hermes.emitter import Sender, send_message
+from kombu_hermes.errors import ConfigurationError, import_extra
+from kombu_hermes.message import Message
+from kombu_hermes.options import DEFAULT_PRIORITY, Options, priority_table
+from kombu_hermes.schemes import SCHEMES
+from kombu_hermes.transport.translate import as_call
+
+if TYPE_CHECKING:
+    from celery_hermes.ledger import Ledger
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Hermes(Sender):
+    """Handlers, forwarding and Hermes's worker rules for a Celery app. It reads settings only when used."""
+
+    def __init__(
+        self,
+        app: Celery,
+        *,
+        forward_to: str | Mapping[int, str] | Mapping[str, str] | None = None,
+        shutdown: bool | str | os.PathLike[str] | None = None,
+        max_items: int = 0,
+        ledger: str | None = None,
+    ) -> None:
+        if not isinstance(max_items, int) or max_items < 0:
+            raise ConfigurationError(f"max_items must be a whole number, or 0 for no limit: {max_items!r}")
+        if shutdown is not None and not isinstance(shutdown, (bool, str, os.PathLike)):
+            raise ConfigurationError(f"shutdown must be True, a path or a key: {shutdown!r}")
+        if (earlier := hermes_of(app)) and earlier.handlers.types():
+            raise ConfigurationError("This app has a Hermes already: import that one")
+        self.app = app
+        self.forward_to = _forwarding(forward_to)
+        self.shutdown = shutdown
+        self.max_items = max_items
+        self.handlers = Handlers()
+        self.hooks = Hooks()
+        #: A shutdown signal after this time means that the code loaded here is stale.
+        self.started = time.time()
+        self.ledger: Ledger | None = None
+        if ledger is not None:
+            import_extra("sqlalchemy", "ledger")
+            from celery_hermes import ledger as package
+
+            self.ledger = package.Ledger(ledger, self)
+        app._hermes_extension = self
+        app.on_after_finalize.connect(self._register_tasks)
+
+    # Consuming
+
+    def handler(
+        self,
+        type: str,
+        *,
+        max_retries: int | None = 0,
+        can_retry: Callable[[Message, Exception], bool] | None = None,
+        retry_delay: RetryDelay | None = None,
+        **task_options: Any,
+    ) -> Callable[[Function], Function]:
+        """Call the decorated function, which stays as it is, with each message of this type."""
+        if not isinstance(type, str) or not type:
+            raise ConfigurationError('Name the type of message: @hermes.handler("report.export")')
+
+        def register(function: Function) -> Function:
+            self.handlers.add(type, function, max_retries, can_retry, retry_delay, task_options)
+            if self.app.finalized:
+                update_task(self, type)
+            return function
+
+        return register
+
+    def unregister(self, type: str | None = None, function: Callable[[Message], Any] | None = None) -> None:
+        """Remove one handler, those of a type, or all."""
+        for each in self.handlers.types() if type is None else [type]:
+            self.handlers.remove(each, function)
+            if self.app.finalized:
+                update_task(self, each)
+
+    def handles(self, type: str) -> bool:
+        """Whether the app has a handler or a plain task for this type."""
+        return type in self.app.tasks
+
+    def pause_when(self, check: Function) -> Function:
+        """The worker takes no messages while ``check()`` is true. It asks every second."""
+        self.hooks.pause_checks.append(check)
+        return check
+
+    def discard_when(self, check: Function) -> Function:
+        """A message is acked without being run when ``check(message)`` is true."""
+        self.hooks.discard_checks.append(check)
+        return check
+
+    def on_error(self, callback: Function) -> Function:
+        """Call ``callback(message, error)`` whenever a handler or a task raises."""
+        self.hooks.error_callbacks.append(callback)
+        return callback
+
+    # Producing
+
+    def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
+        if self.app.conf.task_always_eager and self.handles(message.type):
+            self._apply(message, priority)
+            return message
+        queue = self.broker.options.queue_for_type(message.type, priority)
+        with self.ledger.sending(message, queue) if self.ledger else contextlib.nullcontext(message) as ready:
+            return send_message(self.broker, ready, priority)
+
+    def send_shutdown(self) -> None:
+        """Stop the PHP and Python workers that are running now and watch this app's signal."""
+        self.broker.shutdown_signal(self.shutdown or True).send()
+
+    @functools.cached_property
+    def broker(self) -> Broker:
+        connection = self.app.connection_for_write()
+        if not is_ours(connection):
+            raise ConfigurationError(
+                f"Hermes(app) needs a broker URL such as hermes:///var/hermes, not {connection.as_uri()}"
+            )
+        broker: Broker = connection.transport.broker
+        return broker
+
+    def _apply(self, message: Message, priority: int) -> None:
+        """Through the envelope, so that an eager test meets the errors that production would."""
+        if is_ours(self.app.connection_for_write()):
+            options = self.broker.options
+        else:
+            options = Options.parse(
+                {"priorities": self.app.conf.broker_transport_options.get("priorities")}, {}
+            )
+        queue = options.queue_for_type(message.type, priority)
+        format = options.format_for(queue)
+        message = format.decode(format.encode(message, queue), queue).message
+        task = self.app.tasks[message.type]
+        args, kwargs = ([], {}) if extension_of(task) else as_call(message.payload)
+        task.apply(args, kwargs, task_id=message.id, priority=priority, headers={EAGER_MESSAGE: message})
+
+    def _register_tasks(self, **_: Any) -> None:
+        for type in self.handlers.types():
+            update_task(self, type)
+
+
+def hermes_of(app: Celery) -> Hermes | None:
+    return getattr(app, "_hermes_extension", None)
+
+
+def is_ours(connection: Any) -> bool:
+    return connection.transport_cls in SCHEMES
+
+
+def _forwarding(forward_to: object) -> str | dict[int, str] | None:
+    if forward_to is None or (isinstance(forward_to, str) and forward_to):
+        return forward_to
+    try:
+        return priority_table(forward_to)
+    except ValueError as error:
+        raise ConfigurationError(f"forward_to must be a queue's name, or a table of them: {error}") from None

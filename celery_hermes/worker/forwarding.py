@@ -1,0 +1,32 @@
+"""Where the types go that this app leaves to PHP."""
+
+from celery_hermes.extension import Hermes
+from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.options import Options
+
+
+def target_of(hermes: Hermes | None, options: Options, queue: str) -> str | None:
+    """None when a message from this queue goes to failed instead."""
+    priority = options.priority_of(queue)
+    # The last test is for a consumer added by remote control, which no check at the start can see.
+    if hermes is None or priority is None or queue in _targets(hermes):
+        return None
+    return hermes.forward_to.get(priority) if isinstance(hermes.forward_to, dict) else hermes.forward_to
+
+
+def check_forwarding(hermes: Hermes, options: Options) -> None:
+    for priority in hermes.forward_to if isinstance(hermes.forward_to, dict) else ():
+        if priority not in options.priorities:
+            raise ConfigurationError(f"forward_to has the priority {priority}, which is not in 'priorities'")
+    for queue in _targets(hermes):
+        if queue in hermes.app.amqp.queues.consume_from:
+            raise ConfigurationError(
+                f"forward_to names {queue!r}, which this worker consumes, so messages would circle. "
+                "Give PHP's workers a queue of their own, and leave it out of 'priorities' and -Q"
+            )
+
+
+def _targets(hermes: Hermes) -> list[str]:
+    if isinstance(hermes.forward_to, dict):
+        return list(hermes.forward_to.values())
+    return [hermes.forward_to] if hermes.forward_to else []

@@ -1,0 +1,145 @@
+"""Whether the worker may take another message: pauses, the shutdown signal, and ``max_items``."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from celery.worker import state
+
+from celery_hermes.extension import Hermes
+from kombu_hermes.errors import StoreError
+from kombu_hermes.transport.complaints import Complaints
+
+logger = logging.getLogger("celery_hermes")
+
+_TICK_SECONDS = 0.25
+_PAUSE_CHECK_SECONDS = 1.0
+#: Like PHP, look for the signal before each message, unless the last look is as fresh as this.
+_SIGNAL_FRESH_SECONDS = 0.005
+
+
+class Gate:
+    """The checks may block, so a thread makes them. Only the consumer's own thread touches its channel."""
+
+    def __init__(self, consumer: Any, hermes: Hermes | None) -> None:
+        self._consumer = consumer
+        self._hermes = hermes
+        self._max_items = hermes.max_items if hermes else 0
+        self._taken = 0
+        self._unsettled: list[Any] = []
+        self._paused = False
+        self._has_cancelled = False
+        self._is_signalled: Callable[[], bool] | None = None
+        self._signal_checked_at = 0.0
+        self._complaints = Complaints()
+        self._closing = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """On each new connection, before its first message."""
+        hermes = self._hermes
+        if hermes is None or not (
+            hermes.shutdown or hermes.max_items or hermes.ledger or hermes.hooks.pause_checks
+        ):
+            return
+        if self._thread is None:
+            if hermes.ledger:
+                hermes.ledger.worker_started(self._consumer.hostname)
+            self._check_signal()
+            self._check_pause(hermes)
+            self._thread = threading.Thread(
+                target=self._watch, args=[hermes], name="hermes-gate", daemon=True
+            )
+            self._thread.start()
+        self._unsettled = []  # They went back with the old connection.
+        self._consumer.call_soon(self._follow)
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread and self._hermes and self._hermes.ledger:
+            self._thread.join(_PAUSE_CHECK_SECONDS)
+            self._hermes.ledger.worker_stopped(self._consumer.hostname)
+
+    def admits(self, message: Any) -> bool:
+        """If not, the message goes back, and no more come."""
+        if self._is_signalled and time.monotonic() - self._signal_checked_at > _SIGNAL_FRESH_SECONDS:
+            self._check_signal()
+        if self._is_open():
+            return True
+        self._follow()
+        message.requeue()
+        return False
+
+    def count(self, message: Any) -> None:
+        if self._max_items:
+            self._unsettled = [message, *(each for each in self._unsettled if not each.acknowledged)]
+            self._taken += 1
+            if self._is_spent():
+                self._consumer.call_soon(self._follow)
+
+    def _is_spent(self) -> bool:
+        return 0 < self._max_items <= self._taken
+
+    def _is_open(self) -> bool:
+        return not (self._paused or self._is_spent() or _is_stopping())
+
+    def _follow(self) -> None:
+        task_consumer = self._consumer.task_consumer
+        if task_consumer is None:
+            return
+        if not self._is_open():
+            self._has_cancelled = True
+            task_consumer.cancel()
+        elif self._has_cancelled:
+            self._has_cancelled = False
+            task_consumer.consume()
+
+    def _watch(self, hermes: Hermes) -> None:
+        check_pause_at = time.monotonic() + _PAUSE_CHECK_SECONDS
+        while not self._closing.wait(_TICK_SECONDS):
+            self._check_signal()
+            # A warm shutdown would give back the messages that have not started.
+            if self._is_spent() and all(each.acknowledged for each in self._unsettled):
+                _stop(f"it has taken {self._max_items} messages, which is max_items")
+            if time.monotonic() >= check_pause_at:
+                self._check_pause(hermes)
+                check_pause_at = time.monotonic() + _PAUSE_CHECK_SECONDS
+
+    def _check_signal(self) -> None:
+        if not (self._hermes and self._hermes.shutdown):
+            return
+        self._signal_checked_at = time.monotonic()
+        try:
+            if self._is_signalled is None:
+                signal = self._hermes.broker.shutdown_signal(self._hermes.shutdown)
+                self._is_signalled = signal.watch(self._hermes.started)
+            if self._is_signalled():
+                _stop("the shutdown signal was sent")
+        except StoreError as error:
+            self._complaints.log(error)
+
+    def _check_pause(self, hermes: Hermes) -> None:
+        try:
+            paused = bool(hermes.ledger and not hermes.ledger.may_work(self._consumer.hostname))
+            paused = paused or any(check() for check in hermes.hooks.pause_checks)
+        except Exception as error:
+            self._complaints.log(error)
+            paused = True
+        if paused != self._paused:
+            logger.warning("The worker is paused" if paused else "The worker resumes")
+            self._paused = paused
+            self._consumer.call_soon(self._follow)
+
+
+def _is_stopping() -> bool:
+    """Both hold an exit status once they are set, and 0 is one."""
+    stop, terminate = state.should_stop, state.should_terminate
+    return (stop is not None and stop is not False) or (terminate is not None and terminate is not False)
+
+
+def _stop(reason: str) -> None:
+    if not _is_stopping():
+        logger.warning("Warm shutdown, as %s", reason)
+        state.should_stop = 0

@@ -20,8 +20,7 @@ class LaravelQueues:
         self._keys = keys
 
     def declare(self, queue: str) -> None:
-        self._keys.of(queue)  # Refuses a name that cannot be a queue's.
-        self._client.call(b"SADD", self._keys.declared, queue)
+        self._client.run(steps.DECLARE, (*self._keys.of(queue), self._keys.declared), (queue,))
 
     def exists(self, queue: str) -> bool:
         questions = [(b"SISMEMBER", self._keys.declared, queue), (b"EXISTS", *self._keys.of(queue))]

@@ -8,7 +8,9 @@ def _load(*names: str) -> Script:
 
 
 CLAIM = _load("migrate", "reserve", "claim")
+CLAIM.resent = _load("migrate", "reserve", "reclaim", "claim")
 COUNTS = _load("counts")
+DECLARE = _load("declare")
 FAIL = _load("fail")
 FORWARD = _load("forward")
 MAINTAIN = _load("migrate", "maintain")

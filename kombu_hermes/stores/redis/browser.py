@@ -55,7 +55,7 @@ class RedisBrowser(Browser):
 
     def _pages(self, queue: str, command: str, role: str) -> Iterator[list[bytes]]:
         key = getattr(self._steps.keys(queue), role)
-        return _follow(lambda cursor: self._steps.call(queue, command, key, cursor, "COUNT", _PAGE))
+        return _follow(lambda cursor: self._steps.send(queue, (command, key, cursor, "COUNT", _PAGE)))
 
     def _shared(self, queue: str, state: State) -> Iterator[Stored]:
         if self._steps.options.layout == "set":
@@ -86,7 +86,7 @@ class RedisBrowser(Browser):
         for page in self._pages(queue, "HSCAN", role):
             reasons = [None] * (len(page) // 2)
             if page and state is State.FAILED:
-                reasons = self._steps.call(queue, "HMGET", self._steps.keys(queue).reasons, *page[::2])
+                reasons = self._steps.send(queue, ("HMGET", self._steps.keys(queue).reasons, *page[::2]))
             for (token, entry), reason in zip(_pairs(page), reasons, strict=True):
                 stored = _stored(queue, state, role, token, entry)
                 stored.failure = reason and Failure.from_bytes(reason)

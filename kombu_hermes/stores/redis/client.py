@@ -84,15 +84,15 @@ class Client:
         self._pid = os.getpid()
 
     def call(self, *command: Argument) -> Any:
-        return self._use(exchange, (command,))[0]
+        return self.pipeline((command,))[0]
 
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """Several commands in one round trip. Not atomic."""
-        replies: list[Any] = self._use(exchange, commands)
+        replies: list[Any] = self._use(exchange, commands, commands)
         return replies
 
     def run(self, script: Script, keys: Command, arguments: Command = ()) -> Any:
-        return self._use(evaluate, script, keys, arguments)
+        return self._use(evaluate, script, script.resent, keys, arguments)
 
     def check(self) -> None:
         """Fail unless the server answers and runs Lua."""
@@ -113,26 +113,27 @@ class Client:
         except IndexError:
             return None
 
-    def _use(self, action: Any, *arguments: Any) -> Any:
+    def _use(self, action: Any, request: Any, resent: Any, *arguments: Any) -> Any:
         if self._pid != os.getpid():
             self.close()
             self._pid = os.getpid()
         try:
             if connection := self._take_idle():
                 try:
-                    return self._lend(connection, action, arguments)
+                    return self._lend(connection, action, request, arguments)
                 except (redis.ConnectionError, redis.ReadOnlyError):
                     self.close()  # The others are as old.
-            return self._lend(self.endpoint.open(), action, arguments)
+                    request = resent
+            return self._lend(self.endpoint.open(), action, request, arguments)
         except redis.RedisError as error:
             translated = translate(error, self.endpoint)
             if isinstance(translated, StoreUnavailable):
                 self.close()  # The next connection may find another master.
             raise translated from error
 
-    def _lend(self, connection: AbstractConnection, action: Any, arguments: tuple[Any, ...]) -> Any:
+    def _lend(self, connection: AbstractConnection, action: Any, request: Any, rest: tuple[Any, ...]) -> Any:
         try:
-            reply = action(connection, *arguments)
+            reply = action(connection, request, *rest)
         except redis.ResponseError:
             self._idle.append(connection)
             raise

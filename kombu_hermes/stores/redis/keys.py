@@ -30,9 +30,7 @@ class CommonKeys(NamedTuple):
     schedule: bytes  # ``<schedule_key>``. PHP's sorted set of bodies, by due time.
     routes: bytes  # ``{<schedule_key>}:routes``. Hash: a queue's ``scheduled`` key to its ``shared`` key.
     queues: bytes  # ``kombu_hermes:queues``. Set of the names of the queues declared or written to.
-    stats: (
-        bytes  # ``<stats_key>``. PHP's sorted set of types, by how many wait. Untouched without the option.
-    )
+    stats: bytes  # ``<stats_key>``. PHP's sorted set of types, by how many wait. Unused without the option.
 
 
 _COMPANION = re.compile(rf"\{{.*\}}:({'|'.join(QueueKeys._fields[1:])}|routes)", re.DOTALL)

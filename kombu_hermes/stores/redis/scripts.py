@@ -7,6 +7,8 @@ from importlib import resources
 class Script:
     def __init__(self, source: str) -> None:
         self.source = source.encode()
+        #: What to send in its place when its reply was lost, and it may have run.
+        self.resent = self
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
     @classmethod

@@ -75,9 +75,10 @@ class Steps:
         except WrongType as error:
             raise self.explain(error, queues) from error
 
-    def call(self, queue: str, *command: Argument) -> Any:
+    def send(self, queue: str, *commands: Command) -> Any:
+        """Plain commands on a queue's keys, in one round trip. Returns the last reply."""
         try:
-            return self.client.call(*command)
+            return self.client.pipeline(commands)[-1]
         except WrongType as error:
             raise self.explain(error, [queue]) from error
 

@@ -103,14 +103,19 @@ class RedisStore(Store):
     def put(self, queue: str, item: Item) -> None:
         due = item.execute_at if item.execute_at is not None and item.execute_at > time.time() else None
         lane = self._lane(queue, item)
-        if lane != SHARED_LANE or self._options.stats_key or (due and not item.portable):
+        keys = self._steps.keys(queue)
+        # The usual cases go without a script, which would double the cost.
+        if lane != SHARED_LANE and not due and not queue.startswith(TRANSIENT_PREFIX):
+            listing = (b"SADD", self._steps.common.queues, queue)
+            self._steps.send(queue, listing, (b"ZADD", keys.ordered, -item.lane, new_entry(lane, item.body)))
+        elif lane != SHARED_LANE or self._options.stats_key or (due and not item.portable):
             self._put_entry(queue, lane, item, due)
         elif self._sorted:
-            self._steps.call(queue, b"ZADD", self._steps.keys(queue).shared, new_place(lane, due), item.body)
+            self._steps.send(queue, (b"ZADD", keys.shared, new_place(lane, due), item.body))
         elif due:
             self._steps.run(steps.PUT_SCHEDULED, [queue], item.body, due)
         else:
-            self._steps.call(queue, b"SADD", self._steps.keys(queue).shared, item.body)
+            self._steps.send(queue, (b"SADD", keys.shared, item.body))
 
     def _put_entry(self, queue: str, lane: bytes, item: Item, due: float | None) -> None:
         waits_with_us = due is not None and not (lane == SHARED_LANE and item.portable)

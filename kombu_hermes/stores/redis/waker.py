@@ -94,6 +94,7 @@ class Waker:
                     return evaluate(tracking.reader, script, keys, arguments, [(b"EXISTS", *watched)])
                 except (redis.ConnectionError, redis.ReadOnlyError):
                     self._lose_tracking()
+                    script = script.resent
                 except redis.ResponseError:
                     raise
                 except BaseException:

@@ -7,10 +7,12 @@ import time
 import pytest
 
 from kombu_hermes import ConfigurationError, Message, NotSupported, StoreError
+from kombu_hermes.stores.laravel import steps
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure, State
 from tests.backends.redis import RedisServer
 from tests.formats.test_laravel import RECORDED
 from tests.stores.laravel.conftest import KEY, lapse, take
+from tests.stores.redis.proxy import Proxy
 
 JOB = RECORDED["string-job"]
 
@@ -105,10 +107,10 @@ def test_a_key_of_the_wrong_type_loses_no_job(broker, redis_client):
     redis_client.rpush(KEY, JOB, JOB)
     [claim] = take(broker, limit=1)
     redis_client.set("laravel_database_queues:php", "text")
-    with pytest.raises(StoreError, match="wrong kind"):
+    with pytest.raises(StoreError, match='queues:php" holds a string, where Laravel keeps a list'):
         broker.store.forward(claim, "php")
     redis_client.set(f"{KEY}:notify", "text")
-    with pytest.raises(StoreError, match="wrong kind"):
+    with pytest.raises(StoreError, match='default:notify" holds a string'):
         take(broker)
     assert (redis_client.llen(KEY), redis_client.zcard(f"{KEY}:reserved")) == (1, 1)
 
@@ -118,10 +120,30 @@ def test_a_full_redis_can_be_drained(tmp_path, open_broker):
         broker = open_broker(server.url("laravel-redis"))
         put(broker)
         client.config_set("maxmemory", 1)
+        broker.store.declare("default")
         claims = take(broker)
         assert broker.store.renew(claims) == []
         broker.store.ack(claims[0])
-        assert client.keys() == []
+        assert client.keys("queues:*") == []
+
+
+@pytest.mark.parametrize("watched", [False, True])
+def test_a_claim_whose_reply_is_lost_gets_the_same_jobs_with_no_attempt_spent(
+    redis_server, redis_client, open_broker, watched
+):
+    with Proxy(redis_server.port) as proxy:
+        broker = open_broker(proxy.url.replace("hermes", "laravel"), global_keyprefix="laravel_database_")
+        if watched:
+            broker.store.watch("default")
+        redis_client.rpush(KEY, JOB)
+        take(broker)
+        jobs = [b'{"job":"A","data":%d}' % number for number in range(20)]
+        redis_client.rpush(KEY, "bad", *jobs, "worse", "worst")
+        pending = proxy.lose("reply", steps.CLAIM.sha)
+        assert ([claim.body for claim in take(broker, limit=21)], pending) == (jobs, [])
+        pending = proxy.lose("reply", steps.CLAIM.sha)
+        take(broker, limit=1)
+        assert (sorted(each.body for each in failed(broker)), pending) == ([b"bad", b"worse", b"worst"], [])
 
 
 def test_a_visibility_timeout_of_zero_lets_no_reservation_lapse(laravel_url, open_broker, redis_client):

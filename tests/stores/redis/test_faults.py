@@ -79,7 +79,7 @@ def test_an_ack_cut_off_can_be_repeated(connect, proxy, lost):
 def test_a_put_whose_reply_is_lost_is_stored_once(connect, proxy):
     broker = connect(proxy.url)
     put(broker, "private")
-    pending = proxy.lose("reply", steps.PUT.sha)
+    pending = proxy.lose("reply", b":ordered")
     put(broker, "private")
     assert (pending, tally(broker, "private")[0]) == ([], 2)
 

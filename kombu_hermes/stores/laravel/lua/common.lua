@@ -2,11 +2,18 @@
 local ready, delayed, reserved, notify, failed, reasons = unpack(KEYS, 1, 6)
 
 -- Redis does not undo a script that stops halfway, so a key of the wrong type must stop it before any write.
+local function check_type(key, wanted)
+  local found = redis.call('TYPE', key).ok
+  if found ~= wanted and found ~= 'none' then
+    error(string.format('The key %q holds a %s, where Laravel keeps a %s', key, found, wanted), 0)
+  end
+end
+
 local function check_types(ready, delayed, reserved, notify)
-  redis.call('LLEN', ready)
-  redis.call('ZCARD', delayed)
-  redis.call('ZCARD', reserved)
-  redis.call('LLEN', notify)
+  check_type(ready, 'list')
+  check_type(delayed, 'zset')
+  check_type(reserved, 'zset')
+  check_type(notify, 'list')
 end
 check_types(ready, delayed, reserved, notify)
 

@@ -39,7 +39,8 @@ class Outgoing:
 
     @property
     def is_task(self) -> bool:
-        return isinstance(self.headers.get("task"), str) and isinstance(self.headers.get("id"), str)
+        task, id = self.headers.get("task"), self.headers.get("id")
+        return isinstance(task, str) and isinstance(id, str) and bool(task and id)
 
 
 def choose_queue(options: Options, queue: str, priority: int | None) -> str:

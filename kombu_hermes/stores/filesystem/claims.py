@@ -68,8 +68,7 @@ class Held:
             if not os.path.lexists(self.path):
                 return
             path = self._directory.failed + self._free_name(self._directory.failed)
-            with contextlib.suppress(OSError):  # On a full disk the message matters more than its reason.
-                self._directory.write(path + names.REASON_SUFFIX, failure.to_bytes())
+            self._directory.explain(path, failure)
             if move(self.path, path, self._directory):
                 self._leave()
 

@@ -53,7 +53,7 @@ class Writer:
         if not os.path.exists(parent):
             self.make_directory(parent)
         try:
-            os.mkdir(path, 0o775)
+            os.mkdir(path, self._dir_mode or 0o775)
         except FileExistsError:
             if os.path.isfile(path):
                 raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path) from None
@@ -65,7 +65,7 @@ class Writer:
 
     def create(self, path: str) -> int:
         """Open a new file for writing."""
-        descriptor = os.open(path, _CREATE, 0o666)
+        descriptor = os.open(path, _CREATE, self._file_mode or 0o666)
         if self._file_mode is not None:
             try:
                 os.chmod(path, self._file_mode)
@@ -153,7 +153,9 @@ def remove(path: str) -> bool:
         os.unlink(path)
     except FileNotFoundError:
         return False
-    except IsADirectoryError:
+    except (IsADirectoryError, PermissionError):  # The second is how macOS says the first.
+        if not os.path.isdir(path):
+            raise
         shutil.rmtree(path, ignore_errors=True)
     return True
 

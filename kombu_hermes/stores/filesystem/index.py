@@ -51,6 +51,7 @@ class Index:
         self._listing: Iterator[str] | None = None
         self._next_lanes = _Lanes()
         self._listed_mtime: int | None = None
+        self._next_mtime: int | None = None
         self.listed_at = -math.inf
         self.listing_seconds = 0.0
         self.listing_size = 0
@@ -93,7 +94,8 @@ class Index:
         mtime = self._mtime()
         # A change within the same tick of the filesystem's clock would leave the time as it is.
         tick = 2e9 if mtime % 10**9 == 0 else 5e7
-        self._listed_mtime = mtime if time.time_ns() - mtime > tick else None
+        self._next_mtime = mtime if time.time_ns() - mtime > tick else None
+        self._listed_mtime = None
         self._listing = files.names_in(self._directory, names.SUFFIX)
         self._next_lanes = _Lanes()
         self.listing_seconds, self.listing_size = 0.0, 0
@@ -113,7 +115,7 @@ class Index:
         if len(found) == SLICE:
             self._listing = listing
         else:
-            self._lanes = self._next_lanes
+            self._lanes, self._listed_mtime = self._next_lanes, self._next_mtime
 
     def _mtime(self) -> int:
         try:

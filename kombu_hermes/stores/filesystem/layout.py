@@ -10,6 +10,7 @@
 <root>/.kombu/tmp/                            records being written, queues being deleted
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -18,7 +19,7 @@ import re
 from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.stores.filesystem import files, names
 from kombu_hermes.stores.filesystem.options import FilesystemOptions
-from kombu_hermes.stores.values import TRANSIENT_PREFIX
+from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure
 
 SHUTDOWN_FILE = "shutdown"
 
@@ -45,6 +46,10 @@ class QueueDirectory:
 
     def write(self, path: str, data: bytes) -> None:
         self.writer.write(self.tmp + names.token(), path, data)
+
+    def explain(self, failed_path: str, failure: Failure) -> None:
+        with contextlib.suppress(OSError):  # On a full disk the message matters more than its reason.
+            self.write(failed_path + names.REASON_SUFFIX, failure.to_bytes())
 
 
 class Layout:

@@ -2,7 +2,9 @@
 
 import logging
 import os
-from typing import NamedTuple
+import select
+import sys
+from typing import Any, NamedTuple
 
 from kombu_hermes import native
 
@@ -19,12 +21,24 @@ class News(NamedTuple):
     overflowed: bool
 
 
+def _import_inotify() -> Any:
+    """It imports select.poll, which eventlet removes. We never wait on it, so nothing blocks."""
+    if is_removed := not hasattr(select, "poll"):
+        vars(select)["poll"] = native.original("select", "poll")
+    try:
+        import inotify_simple
+    finally:
+        if is_removed:
+            del vars(select)["poll"]
+    return inotify_simple
+
+
 class Notifier:
     """Reports the files that arrive in watched directories. Opens its descriptor on first use."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
-        self._warned = False
+        self._warned = sys.platform != "linux"  # Elsewhere, polling is no news.
 
     def fileno(self) -> int | None:
         return self._descriptor
@@ -42,10 +56,7 @@ class Notifier:
             return None
 
     def _open(self) -> None:
-        import inotify_simple
-
-        # gevent and eventlet replace or remove select.poll, which its constructor needs.
-        inotify_simple.poll = native.original("select", "poll")
+        inotify_simple = _import_inotify()
         self._inotify = inotify_simple.INotify(nonblocking=True)
         self._parse = inotify_simple.parse_events
         self._read = native.original("os", "read")

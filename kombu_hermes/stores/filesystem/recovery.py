@@ -13,10 +13,10 @@ TIDY_SECONDS = 60.0
 
 
 class Recovery:
-    def __init__(self, layout: Layout, visibility_timeout: float, next_label: Callable[[], str]) -> None:
+    def __init__(self, layout: Layout, visibility_timeout: float, owner: owners.Owner) -> None:
         self._layout = layout
         self._timeout = visibility_timeout
-        self._next_label = next_label
+        self._owner = owner
         self._tidy_at = 0.0
         self._tidied: set[str] = set()
 
@@ -51,7 +51,7 @@ class Recovery:
             if lapsed or (claim.owner and is_dead(claim.owner)):
                 # Taking it over first lets only one of several rescuers count the crash.
                 source = directory.processing + file_name
-                if held := Held.take(directory, source, claim.name, self._next_label()):
+                if held := Held.take(directory, source, claim.name, self._owner.next_label()):
                     held.release(crashed=True)
 
     def _tidy_root(self) -> None:

@@ -30,9 +30,9 @@ class FilesystemStore(Store):
         self._options = options
         self.layout = Layout(root_of(url), options)
         self._watcher = Watcher(self.layout, options.polling_interval)
-        self._recovery = Recovery(self.layout, options.visibility_timeout, self._next_label)
+        self._owner = Owner(self.layout)
+        self._recovery = Recovery(self.layout, options.visibility_timeout, self._owner)
         self._browser = FileBrowser(self.layout, options.max_message_bytes, self._take)
-        self._owner: Owner | None = None
 
     @property
     def records(self) -> FileRecords:
@@ -52,8 +52,7 @@ class FilesystemStore(Store):
 
     def close(self) -> None:
         self._watcher.close()
-        if self._owner:
-            self._owner.close()
+        self._owner.close()
 
     def declare(self, queue: str) -> None:
         with files.translated(f"make the queue {queue!r}"):
@@ -101,25 +100,34 @@ class FilesystemStore(Store):
         path = directory.failed + _name_for(item)
         with files.translated(f"write to the failed messages of {queue!r}"):
             directory.make()
-            directory.write(path + names.REASON_SUFFIX, failure.to_bytes())
             directory.write(path, item.body)
+            directory.explain(path, failure)
 
     def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
         claims: list[Claim] = []
         for queue in queues:
             try:
-                index = self._watcher.index(queue, fresh=fresh)
-                while len(claims) < limit and (claim := self._take_next(queue, index)):
-                    claims.append(claim)
-                if fresh and len(claims) < limit and index.is_blind:
-                    return claims + self.claim(queues, limit - len(claims), fresh=True)
+                may_go_on = self._fill(claims, queue, limit, fresh)
             except OSError as error:
                 if claims:
                     break
                 raise files.store_error(f"take from the queue {queue!r}", error) from error
-            if len(claims) == limit or index.is_blind:  # A lower queue must not overtake a listing.
+            if not may_go_on:
                 break
         return claims
+
+    def _fill(self, claims: list[Claim], queue: str, limit: int, fresh: bool) -> bool:
+        """Whether a lower queue may have its turn. It must not overtake a listing."""
+        while True:
+            index = self._watcher.index(queue, fresh=fresh)
+            had_names = fresh and index.next_due() <= time.time()
+            while claim := self._take_next(queue, index):
+                claims.append(claim)
+                if len(claims) >= limit:
+                    return False
+            # Names from memory may all have been taken by others, while new ones came.
+            if not (had_names or (fresh and index.is_blind)):
+                return not index.is_blind
 
     def _take_next(self, queue: str, index: Index) -> Claim | None:
         now, new = time.time(), None
@@ -140,7 +148,7 @@ class FilesystemStore(Store):
 
     def _take(self, queue: str, name: str) -> Claim | None:
         directory = self.layout.queue(queue)
-        held = Held.take(directory, directory.new + name, name, self._next_label())
+        held = Held.take(directory, directory.new + name, name, self._owner.next_label())
         if held is None:
             return None
         try:
@@ -151,11 +159,6 @@ class FilesystemStore(Store):
             held.release(crashed=False)
             raise
         return Claim(queue, body, held, held.crashes or 0, held.crashes is not None, problem)
-
-    def _next_label(self) -> str:
-        if self._owner is None or not self._owner.is_open:
-            self._owner = Owner(self.layout)
-        return self._owner.next_label()
 
     def ack(self, claim: Claim) -> None:
         try:

@@ -78,13 +78,12 @@ class Watcher:
                 self._unwatched[queue] = index
             return index
         index = watched.index
-        now = time.monotonic()
-        if now >= watched.check_at:
+        if time.monotonic() >= watched.check_at:
             self._check(queue, watched)
         if fresh:
             self.refresh()
             self._list_now(index, trusted=watched.watch is not None)
-        elif index.is_listing or index.is_blind or (watched.watch is None and now >= _rested_at(index) and index.may_have_changed()):
+        elif index.is_listing or index.is_blind or (watched.watch is None and _is_worth_polling(index)):
             index.advance()
         return index
 
@@ -102,7 +101,7 @@ class Watcher:
 
     def _list_now(self, index: Index, *, trusted: bool = False) -> None:
         if not trusted and index.may_have_changed():
-            is_cheap = index.listing_size <= _SMALL_LISTING or time.monotonic() >= _rested_at(index)
+            is_cheap = index.listing_size <= _SMALL_LISTING or _is_rested(index)
             if is_cheap or index.next_due() > time.time():
                 index.start_listing()
         while index.is_listing or index.is_blind:
@@ -130,5 +129,9 @@ class Watcher:
             watched.watch = None
 
 
-def _rested_at(index: Index) -> float:
-    return index.listed_at + _POLLING_REST * index.listing_seconds
+def _is_rested(index: Index) -> bool:
+    return time.monotonic() >= index.listed_at + _POLLING_REST * index.listing_seconds
+
+
+def _is_worth_polling(index: Index) -> bool:
+    return _is_rested(index) and index.may_have_changed()

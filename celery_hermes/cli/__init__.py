@@ -23,6 +23,8 @@ _COMMANDS = {
     "resume": "control:resume",
     "shutdown": "control:shutdown",
     "doctor": "doctor:doctor",
+    "jobs": "jobs:jobs",
+    "workers": "workers:workers",
 }
 
 

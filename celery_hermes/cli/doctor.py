@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import click
-from rich.table import Table
 
 from celery_hermes.cli.checks import Checks, Finding, queues
 from celery_hermes.cli.errors import FAILED
@@ -38,7 +37,7 @@ def doctor(site: Site, users: Sequence[str], strict: bool, as_json: bool) -> Non
     if as_json:
         print_json([{"check": name, **finding._asdict()} for name, finding in results])
     else:
-        console().print(_table(results))
+        _print(results)
         say(f"{plural(levels.count('problem'), 'problem')}, {plural(levels.count('warning'), 'warning')}.")
     if "problem" in levels or (strict and "warning" in levels):
         click.get_current_context().exit(FAILED)
@@ -89,12 +88,11 @@ def _run(check: Callable[[], Iterable[Finding]]) -> list[Finding]:
     return findings or [Finding("ok")]
 
 
-def _table(results: Iterable[tuple[str, Finding]]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    for _ in range(3):
-        table.add_column(overflow="fold")
+def _print(results: Sequence[tuple[str, Finding]]) -> None:
+    """Lines are left for the terminal to wrap, so that a command in a fix can be copied whole."""
+    out, width = console(), max(len(name) for name, _ in results)
     for name, finding in results:
-        table.add_row(styled((finding.level, _STYLES[finding.level])), name, styled(finding.detail))
+        level = styled((f"{finding.level:<9}", _STYLES[finding.level]))
+        out.print(level + styled(f"{name:<{width}}  {finding.detail}".rstrip()), soft_wrap=True)
         if finding.fix:
-            table.add_row("", "", styled((f"Fix: {finding.fix}", "cyan")))
-    return table
+            out.print(styled((f"{'':<9}Fix: {finding.fix}", "cyan")), soft_wrap=True)

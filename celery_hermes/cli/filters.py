@@ -5,6 +5,7 @@ import fnmatch
 import itertools
 import json
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -125,7 +126,7 @@ class Filter:
                 if not self.reads_bodies or self.matches(Found(broker, stored)):
                     yield stored
 
-        return itertools.islice(matching(), self.limit)
+        return itertools.islice(matching(), self.limit and min(self.limit, sys.maxsize))
 
 
 def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Command]:
@@ -159,7 +160,7 @@ def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Com
         click.option("--overdue", is_flag=True, help="Only if put off until a time now past."),
         click.option("--unreadable", is_flag=True, help="Only bodies that cannot be decoded."),
         click.option(
-            "--limit", type=click.IntRange(min=1, max=10**18), metavar="N", help="At most this many messages."
+            "--limit", type=click.IntRange(min=1), metavar="N", help="At most this many messages."
         ),
     ]
 

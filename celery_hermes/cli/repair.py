@@ -11,6 +11,8 @@ from celery_hermes.cli.filters import AT_REST, Filter, filter_options
 from celery_hermes.cli.output import json_option
 from celery_hermes.cli.selection import Selection
 from celery_hermes.cli.site import Site, pass_site
+from kombu_hermes.errors import NotSupported
+from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.values import State, Stored
 
 
@@ -24,7 +26,8 @@ def cancel(site: Site, wanted: Filter, **manner: bool) -> None:
 
     With no filter, that is all of them. A message in flight belongs to its worker, and is left alone.
     """
-    _apply(site, wanted, Change("cancel", "Cancelled", **manner), site.broker.browser.remove)
+    browser = _browser(site, "To empty a whole queue: celery purge -Q NAME")
+    _apply(site, wanted, Change("cancel", "Cancelled", **manner), browser.remove)
 
 
 @click.command()
@@ -39,7 +42,15 @@ def replay(site: Site, wanted: Filter, **manner: bool) -> None:
     """
     if not (wanted.states_given or wanted.ids or wanted.overdue):
         wanted = dataclasses.replace(wanted, states=[State.FAILED])
-    _apply(site, wanted, Change("replay", "Replayed", **manner), site.broker.browser.revive)
+    browser = _browser(site, "To retry all that failed: hermes move --queue NAME-failed --to-queue NAME")
+    _apply(site, wanted, Change("replay", "Replayed", **manner), browser.revive)
+
+
+def _browser(site: Site, otherwise: str) -> Browser:
+    try:
+        return site.broker.browser
+    except NotSupported as error:
+        raise NotSupported(f"{error}. {otherwise}") from error
 
 
 def _apply(site: Site, wanted: Filter, change: Change, operation: Callable[[Stored], bool]) -> None:

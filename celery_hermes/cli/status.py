@@ -19,7 +19,7 @@ from celery_hermes.cli.filters import queue_option
 from celery_hermes.cli.found import Found
 from celery_hermes.cli.output import Cell, console, json_option, note, print_json, styled, table, warn
 from celery_hermes.cli.prometheus import exposition
-from celery_hermes.cli.site import Site, is_rabbitmq, pass_site
+from celery_hermes.cli.site import Site, directory_of, is_rabbitmq, pass_site
 from celery_hermes.cli.text import Duration, span
 from kombu_hermes.broker import PAUSED, Broker
 from kombu_hermes.errors import StoreUnavailable
@@ -68,11 +68,18 @@ def status(
     elif as_json:
         print_json(_as_dicts(_look(site, queues)))
     else:
-        console().print(_table(_look(site, queues)))
-        if is_rabbitmq(site.broker):
-            note("RabbitMQ tells no ages or messages in flight. For a queue not listed, give --queue.")
-        elif site.broker.store.browser is None:
-            note("These are SQS's estimates, which can lag by a minute. It tells no ages.")
+        rows = _look(site, queues)
+        console().print(_table(rows))
+        _add_caveat(site.broker, rows)
+
+
+def _add_caveat(broker: Broker, rows: Sequence[QueueStatus]) -> None:
+    if is_rabbitmq(broker):
+        note("RabbitMQ tells no ages or messages in flight. For other queues, give --queue.")
+    elif broker.store.browser is None:
+        note("These are SQS's estimates, which can lag by a minute. It tells no ages.")
+    elif not directory_of(broker) and not any(r.ready or r.delayed or r.in_flight or r.failed for r in rows):
+        note("If you expected messages, the doctor command looks for them under other keys.")
 
 
 def _look(site: Site, named: Sequence[str]) -> list[QueueStatus]:

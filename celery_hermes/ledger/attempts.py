@@ -101,7 +101,7 @@ class Attempts:
 
 def _plan(row: sa.Row[Any], message: Message, worker: str, max_retries: float, *, linked: bool) -> Attempt:
     mirrors = linked and not row.limited
-    failures = min(max(row.retries, message.retries if linked else 0), tables.MAX_COUNT - 2)
+    failures = min(max(row.retries, message.retries), tables.MAX_COUNT - 2)
     limit = row.max_retries
     if mirrors and row.start_at is None:
         limit = 0 if max_retries == math.inf else min(int(max_retries) + 1, tables.MAX_COUNT)
@@ -119,5 +119,7 @@ def _plan(row: sa.Row[Any], message: Message, worker: str, max_retries: float, *
 def _is_exhausted(row: sa.Row[Any], attempt: Attempt) -> bool:
     if attempt.linked and row.status in (ERROR, SUCCESS):
         return False  # It ended, and has been replayed or sent again on purpose.
+    if row.status == WAITING and row.retries and not row.requeue_error:
+        return True  # A plain task has sent its own retry.
     # RabbitRun's older releases write 0 for no limit.
     return bool(0 < row.max_retries <= (row.retries if attempt.mirrors else attempt.failures))

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from celery_hermes.ledger import tasks
 from celery_hermes.ledger.attempts import Attempt, Attempts
 from celery_hermes.ledger.database import Database
 from celery_hermes.ledger.monitor import Monitor
-from celery_hermes.ledger.outcomes import Outcomes
+from celery_hermes.ledger.outcomes import RETRY_SECONDS, Outcomes
 from celery_hermes.ledger.rows import Terms
 from celery_hermes.ledger.search import Query, Search
 from celery_hermes.ledger.sending import Sending
@@ -83,9 +84,14 @@ class Ledger:
         """Mark the job as processing, or say why to skip it. StoreUnavailable means that nobody can tell."""
         is_number = message.id.isascii() and message.id.isdecimal() and len(message.id) < 20
         is_numbered = is_number and isinstance(self._format(queue), RabbitRunFormat)
-        self._outcomes.flush()  # The last attempt at this very job may be among them.
         job_id = int(message.id) if is_numbered else None
-        return self._attempts.start(message, queue, worker_name, job_id, max_retries)
+        try:
+            self._outcomes.flush()  # The last attempt at this very job may be among them.
+            return self._attempts.start(message, queue, worker_name, job_id, max_retries)
+        except StoreUnavailable:
+            # A database that can be read but not written pauses no worker, and the message would spin.
+            time.sleep(RETRY_SECONDS)
+            raise
 
     def finished(self, attempt: Attempt, error: str | None, will_retry: bool) -> None:
         """Never raises. During an outage the outcome waits in memory."""

@@ -15,6 +15,8 @@ def record_published(app: Any, recording: Callable[[Message, str], AbstractConte
     sender = functools.cache(amqp._create_task_sender)  # It reads the settings, so not yet.
 
     def send_task_message(producer: Any, name: str, task: Any, **options: Any) -> Any:
+        if name.startswith("celery."):  # Workers do not record Celery's own tasks.
+            return sender()(producer, name, task, **options)
         queue = options.get("queue") or options.get("routing_key") or amqp.default_queue
         with recording(_as_message(name, task), getattr(queue, "name", queue)):
             return sender()(producer, name, task, **options)

@@ -1,15 +1,13 @@
 import contextlib
 import uuid
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
 from celery import Celery
 
-from celery_hermes.ledger import Ledger
+from celery_hermes import Hermes
 from kombu_hermes import Message
-from kombu_hermes.broker import Broker
 from tests.ledger.mariadb import MariaDb
 
 ON_MARIADB = pytest.mark.xdist_group("mariadb")
@@ -73,8 +71,7 @@ def open_hermes(disk_url):
 
         def open_one(ledger_url, broker=disk_url):
             app = stack.enter_context(Celery("shop", broker=broker, set_as_current=False))
-            hermes = SimpleNamespace(app=app, broker=Broker(broker))
-            hermes.ledger = Ledger(ledger_url, hermes)
+            hermes = Hermes(app, ledger=ledger_url)
             stack.callback(hermes.ledger.close)
             return hermes
 

@@ -9,6 +9,22 @@ from kombu_hermes import ConfigurationError, Message, StoreUnavailable
 from tests.ledger.conftest import ON_MARIADB, RABBITRUN, load, run, send
 from tests.support.waiting import wait_until
 
+OFF_THEN_ON = """
+import sys
+from celery_hermes import Hermes
+
+Hermes(app).emit("job")
+note([name for name in sys.modules if "sqlalchemy" in name or "ledger" in name])
+sys.modules["sqlalchemy"] = None
+try:
+    Hermes(Celery(), ledger="sqlite:///jobs.db")
+except Exception as error:
+    note(str(error))
+del sys.modules["sqlalchemy"]
+lazy = Hermes(Celery(), ledger="sqlite:///jobs.db").app
+note({"configured": lazy.configured, "has a file": os.path.exists("jobs.db")})
+"""
+
 
 @pytest.mark.parametrize(
     "url",
@@ -28,6 +44,14 @@ def test_a_bad_url_is_explained_without_its_password(open_hermes, url):
     with pytest.raises(ConfigurationError, match="The ledger's") as caught:
         open_hermes(url)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_the_ledger_costs_nothing_when_off_and_touches_nothing_until_used(project, disk_url):
+    project.write_app(OFF_THEN_ON, disk_url)
+    assert project.python("app.py").stderr == ""
+    off, missing, on = project.notes()
+    assert (off, on) == ([], {"configured": False, "has a file": False})
+    assert "pip install 'kombu-hermes[ledger]'" in missing
 
 
 def test_somebody_elses_jobs_table_is_left_alone(ledger, sql):
@@ -90,6 +114,6 @@ def test_an_outage_starts_nothing_stops_no_plain_send_and_keeps_outcomes(
 
 @ON_MARIADB
 def test_a_refused_password_is_not_shown(open_hermes, mariadb):
-    with pytest.raises(StoreUnavailable, match="Access denied|not allowed") as caught:
+    with pytest.raises(StoreUnavailable, match=r"Access denied|not allowed") as caught:
         open_hermes(mariadb.url("jobs", "nobody:hunter2")).ledger.may_work("w1")
     assert "hunter2" not in str(caught.value)

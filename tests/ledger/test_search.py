@@ -4,7 +4,7 @@ import pytest
 
 from celery_hermes.ledger import search
 from kombu_hermes import ConfigurationError
-from tests.ledger.conftest import run, send
+from tests.ledger.conftest import insert_as_php, run, send
 
 DAY = timedelta(days=1)
 
@@ -46,10 +46,8 @@ def test_prune_keeps_what_a_worker_may_still_need(ledger, sql):
     dropped, _still_queued, _waiting = (send(ledger) for _ in range(3))
     ledger.cancel(3, 4)
     run(ledger, dropped)
-    sql("INSERT INTO jobs (queue, payload) VALUES ('rabbitrun', '{}')")
-    sql(
-        "INSERT INTO jobs (queue, payload, status, retries, end_at) VALUES ('r', '{}', 'error', 1, '2020-01-01')"
-    )
+    insert_as_php(sql)
+    insert_as_php(sql, status="error", retries=1, end_at="2020-01-01")
     assert ledger.prune(DAY, stale=True) == 0
     sql("UPDATE jobs SET end_at = '2020-01-01' WHERE end_at IS NOT NULL")
     sql("UPDATE hermes_messages SET created_at = '2020-01-01'")

@@ -49,9 +49,8 @@ def check_permissions(directory: Path | None, options: Options, named: Sequence[
             yield Finding(
                 "problem",
                 f"The user {name} cannot {obstacle}.",
-                f"Put both users in one group, and run: chgrp -R GROUP {place} && "
-                f"chmod -R g+rwX,-t {place} && find {place} -type d -exec chmod g+s {{}} + "
-                f"Then {modes}.",
+                f"Put both users in one group, {modes}. Then run: chgrp -R GROUP {place} && "
+                f"chmod -R g+rwX,-t {place} && find {place} -type d -exec chmod g+s {{}} +",
             )
     sharers = sorted(user.name for user in users.values() if user.uid in owners or user.name in named)
     modes_set = getattr(options, "dir_mode", None) and getattr(options, "file_mode", None)

@@ -1,0 +1,88 @@
+"""``workers``: the ledger's monitor table."""
+
+import difflib
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from celery_hermes.cli.errors import BAD_USAGE, CommandError
+from celery_hermes.cli.jobs import ledger_of, with_unix_times
+from celery_hermes.cli.output import json_option, note, print_json, print_json_list, print_rows, say
+from celery_hermes.cli.site import Site, pass_site
+from celery_hermes.cli.text import span
+
+_names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
+_all_option = click.option("--all", "everything", is_flag=True, help="Every worker in the table.")
+
+
+@click.group()
+def workers() -> None:
+    """List, pause and resume the ledger's workers."""
+
+
+@workers.command("list")
+@json_option
+@pass_site
+def list_(site: Site, as_json: bool) -> None:
+    """Show what each worker is doing.
+
+    A worker that has stopped keeps its row. A live Python worker is seen every 10 seconds.
+    """
+    rows = map(with_unix_times, ledger_of(site).monitor.all())
+    if as_json:
+        print_json_list(rows)
+    elif not print_rows(["Name", "Group", "Status", "Jobs", "Seen"], map(_cells, rows)):
+        note("No worker has used this ledger.")
+
+
+@workers.command()
+@_names_argument
+@_all_option
+@json_option
+@pass_site
+def pause(site: Site, names: Sequence[str], everything: bool, as_json: bool) -> None:
+    """Stop a worker taking jobs.
+
+    The pause lasts until resume, through restarts. Running jobs finish.
+    """
+    _set_status(site, names, everything, as_json, status=0)
+
+
+@workers.command()
+@_names_argument
+@_all_option
+@json_option
+@pass_site
+def resume(site: Site, names: Sequence[str], everything: bool, as_json: bool) -> None:
+    """Let a paused worker take jobs again."""
+    _set_status(site, names, everything, as_json, status=1)
+
+
+def _set_status(site: Site, names: Sequence[str], everything: bool, as_json: bool, status: int) -> None:
+    if bool(names) == everything:
+        raise CommandError("Give either the workers' names or --all.", BAD_USAGE)
+    monitor = ledger_of(site).monitor
+    rows = monitor.all()
+    known = [row["name"] for row in rows]
+    for name in names:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else "The list command shows them."
+            raise CommandError(f"There is no worker {name!r}. {hint}")
+    chosen = [row for row in rows if everything or row["name"] in names]
+    monitor.set_status([row["id"] for row in chosen], status)
+    if as_json:
+        print_json({"resumed" if status else "paused": [row["name"] for row in chosen]})
+        return
+    for row in chosen:
+        say(f"{'Resumed' if status else 'Paused'} {row['name']}.")
+    if not chosen:
+        note("No worker has used this ledger.")
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    seen = "-" if row["modifiedAt"] is None else f"{span(time.time() - row['modifiedAt'])} ago"
+    status = "running" if row["status"] == 1 else "paused"
+    return [row["name"], row["groupName"], status, row["jobID"] or "-", seen]

@@ -44,12 +44,12 @@ class Hermes(Sender):
             raise ConfigurationError(f"shutdown must be True, a path or a key: {shutdown!r}")
         if (earlier := hermes_of(app)) and earlier.handlers.types():
             raise ConfigurationError("This app has a Hermes already: import that one")
-        self.app = app
+        self.app: Celery = app
         self.forward_to = _forwarding(forward_to)
         self.shutdown = shutdown
         self.max_items = max_items
-        self.handlers = Handlers()
-        self.hooks = Hooks()
+        self.handlers: Handlers = Handlers()
+        self.hooks: Hooks = Hooks()
         #: A shutdown signal after this time means that the code loaded here is stale.
         self.started = time.time()
         self.ledger: Ledger | None = None

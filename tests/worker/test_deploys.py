@@ -1,0 +1,84 @@
+"""Stopping workers."""
+
+import signal
+import time
+
+import pytest
+
+from kombu_hermes import Emitter
+from tests.backends import each_backend
+from tests.support.php import Php
+from tests.worker.conftest import PRIORITIES
+
+APP = """
+@hermes.handler("job")
+def job(message):
+    note("start")
+    gate("finish")
+    note("end")
+"""
+
+
+@each_backend(only=["disk", "redis"])
+def test_phps_signal_stops_a_worker_after_its_message_and_not_its_successor(project, write_app, queues, url):
+    write_app(APP, "shutdown=True")
+    for _ in range(3):
+        queues.emit("job")
+    worker = project.worker()
+    project.wait_for_notes(1)
+
+    Php(url, PRIORITIES).shutdown()
+    project.open_gate("finish")
+
+    assert worker.wait() == 0
+    assert project.notes() == ["start", "end"]
+    assert queues.tally() == (2, 0, 0, 0)
+    successor = project.worker()
+    project.wait_for_notes(6)
+    queues.emit("job")
+    project.wait_for_notes(8)
+    assert "Warm shutdown" not in successor.log
+
+
+@each_backend(only=["disk", "redis"])
+def test_python_stops_php_and_python_workers_alike(project, write_app, url):
+    write_app(APP, "shutdown=True")
+    php, worker = Php(url, {100: "php"}).worker(project), project.worker(pool="prefork")
+
+    with Emitter(url) as emitter:
+        emitter.send_shutdown()
+
+    assert (php.wait(), worker.wait()) == (0, 0)
+
+
+@each_backend(only=["disk"])
+def test_touching_a_file_is_a_signal(project, write_app, tmp_path):
+    file = tmp_path / "deployed"
+    file.touch()
+    write_app(APP, f"shutdown={str(file)!r}")
+    worker = project.worker()
+    ready = time.time()
+    project.wait_until(lambda: int(time.time()) > ready + 0.02)  # A touch counts by its whole second.
+    assert "Warm shutdown" not in worker.log
+
+    project.wait_until(lambda: file.touch() or not worker.running)
+
+    assert worker.wait() == 0
+
+
+@each_backend(only=["disk"])
+@pytest.mark.parametrize("pool", ["solo", pytest.param("prefork", marks=pytest.mark.smoke)])
+def test_sigterm_finishes_the_current_message_and_returns_the_rest(project, write_app, queues, pool):
+    write_app(APP)
+    for _ in range(4):
+        queues.emit("job")
+    worker = project.worker(pool=pool, concurrency=1)
+    project.wait_for_notes(1)
+
+    worker.send(signal.SIGTERM)
+    worker.wait_for_log("Warm shutdown")
+    project.open_gate("finish")
+
+    assert worker.wait() == 0
+    assert project.notes() == ["start", "end"]
+    assert queues.tally() == (3, 0, 0, 0)

@@ -6,6 +6,11 @@ from kombu_hermes import Message
 from tests.support.waiting import wait_until
 
 PRIORITIES = {110: "high", 100: "hermes"}
+#: As docs/redis.rst gives them.
+ACL_RIGHTS = (
+    "~app:* ~{app:* &__redis__:invalidate "
+    "+@read +@write +@scripting +@connection +subscribe +time -@dangerous"
+)
 
 
 def php_body(number=0, type="job", execute_at=None):

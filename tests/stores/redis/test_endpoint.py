@@ -2,16 +2,15 @@
 
 import re
 import ssl
-import subprocess
 import tempfile
 import traceback
 
 import pytest
 
 from kombu_hermes.errors import ConfigurationError, StoreError, StoreUnavailable
-from tests.stores.redis.helpers import consume, put, settle_down, tally
+from tests.stores.redis.helpers import ACL_RIGHTS, consume, put, settle_down, tally
 from tests.stores.redis.sentinel import SentinelServer
-from tests.support.processes import free_port, require
+from tests.stores.redis.tls import start_with_tls
 
 
 def assert_works(broker):
@@ -37,10 +36,7 @@ def test_a_path_with_no_host_is_a_unix_socket(start_redis, connect):
 
 
 def test_an_acl_user_needs_only_the_documented_rights(start_redis, connect):
-    rights = "~app:* ~{app:* &__redis__:invalidate +@read +@write +@scripting +@connection +subscribe +time"
-    server = start_redis(
-        "--requirepass", "other", "--user", "jobs", "on", ">p@ss/w", *rights.split(), "-@dangerous"
-    )
+    server = start_redis("--requirepass", "other", "--user", "jobs", "on", ">p@ss/w", *ACL_RIGHTS.split())
     url = f"hermes-redis://jobs:p%40ss%2Fw@127.0.0.1:{server.port}/1"
     broker = connect(url, global_keyprefix="app:", client_name="tests")
     assert_works(broker)
@@ -61,15 +57,7 @@ def test_a_refused_login_is_a_lasting_error_without_the_password(start_redis, co
 
 
 def test_tls_checks_the_certificate_and_the_name_unless_told_not_to(start_redis, connect, tmp_path):
-    require("openssl")
-    key, certificate, port = tmp_path / "key.pem", str(tmp_path / "certificate.pem"), free_port()
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=tests"
-    files = ["-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", *files], check=True)
-    start_redis(
-        *("--tls-port", port, "--tls-auth-clients", "optional", "--tls-key-file", key),
-        *("--tls-cert-file", certificate, "--tls-ca-cert-file", certificate),
-    )
+    port, certificate, key = start_with_tls(start_redis, tmp_path)
     url = f"hermes-rediss://127.0.0.1:{port}"
     assert_works(connect(f"{url}?ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={key}"))
     assert_works(connect(f"{url}?ssl_cert_reqs=CERT_NONE"))

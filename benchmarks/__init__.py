@@ -1,0 +1,1 @@
+"""Speed, beside kombu's own transports. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,112 @@
+"""The command line."""
+
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import rich.box
+import rich.console
+import rich.table
+
+from benchmarks import rst, runner, tables
+from benchmarks.contenders import CONTENDERS
+from benchmarks.results import Results, describe_machine
+from benchmarks.scenarios import SCENARIOS
+
+_NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_DIRECTORY = click.Path(exists=True, file_okay=False, writable=True, resolve_path=True, path_type=Path)
+
+
+@click.command(epilog=f"Scenarios: {', '.join(SCENARIOS)}.")
+@click.argument("scenarios", nargs=-1, type=click.Choice(list(SCENARIOS)), metavar="[SCENARIO]...")
+@click.option(
+    "-b", "--broker", "brokers", multiple=True, type=click.Choice(list(CONTENDERS)), help="Only these."
+)
+@click.option("--quick", is_flag=True, help="One tiny round, to see that it works.")
+@click.option("--rounds", type=click.IntRange(min=1), help="Instead of each scenario's own number.")
+@click.option("--directory", type=_DIRECTORY, default=tempfile.gettempdir(), help="Where queues on disk go.")
+@click.option("--save", type=_NEW_FILE, help="Write the results as JSON, after each trial.")
+@click.option("--load", type=_FILE, help="Measure nothing, and report on this JSON.")
+@click.option(
+    "--rst", "pages", multiple=True, type=_FILE, help="Write the tables between this file's markers."
+)
+@click.option("--svg", type=_NEW_FILE, help="Draw the chart. Needs matplotlib.")
+def main(
+    scenarios: tuple[str, ...],
+    brokers: tuple[str, ...],
+    quick: bool,
+    rounds: int | None,
+    directory: Path,
+    save: Path | None,
+    load: Path | None,
+    pages: tuple[Path, ...],
+    svg: Path | None,
+) -> None:
+    """Measure kombu-hermes beside other brokers. Exits with 1 for a failed trial, not a missed target."""
+    if load and (scenarios or brokers or quick or rounds or save):
+        raise click.UsageError("--load goes only with --rst and --svg")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the trial is cleaned up.
+    try:
+        results = Results.load(load) if load else _measure(scenarios, brokers, quick, rounds, directory, save)
+        _show(results)
+        for page in pages:
+            rst.update(page, results)
+        if svg:
+            from benchmarks import chart
+
+            chart.draw(svg, results)
+    except (ValueError, OSError, ImportError) as error:
+        raise click.ClickException(str(error)) from error
+    sys.exit(any(each.error is not None for each in results.outcomes))
+
+
+def _measure(
+    scenarios: tuple[str, ...],
+    brokers: tuple[str, ...],
+    quick: bool,
+    rounds: int | None,
+    directory: Path,
+    save: Path | None,
+) -> Results:
+    if sys.platform != "linux" or not shutil.which("redis-server"):
+        raise click.ClickException("The benchmark needs Linux, and redis-server on the PATH")
+    installed = []
+    for name in brokers or CONTENDERS:
+        if CONTENDERS[name].is_installed:
+            installed.append(name)
+        else:
+            click.echo(f"Leaving out {name}: {CONTENDERS[name].needs} is not installed", err=True)
+    chosen = [each for each in SCENARIOS.values() if each.name in scenarios or not scenarios]
+    trials = list(runner.plan(chosen, installed, rounds or (1 if quick else None)))
+    if not trials:
+        raise click.UsageError("None of these scenarios runs on these brokers")
+    results = Results(describe_machine(directory), quick)
+    for number, (scenario, contender) in enumerate(trials, 1):
+        outcome = runner.run(scenario, contender, scenario.quick_size if quick else scenario.size, directory)
+        results.outcomes.append(outcome)
+        figures = ", ".join(f"{name} {tables.number(value)}" for name, value in outcome.figures.items())
+        progress = f"[{number}/{len(trials)}] {scenario.name} on {contender.name} ({outcome.seconds:.1f} s)"
+        click.echo(f"{progress}: {figures if outcome.error is None else 'FAILED ' + outcome.error}", err=True)
+        if save:
+            results.save(save)
+    return results
+
+
+def _show(results: Results) -> None:
+    console = rich.console.Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+    console.print(results.machine)
+    for table in tables.all_tables(results):
+        grid = rich.table.Table(*table.header, box=rich.box.SIMPLE_HEAD, show_edge=False)
+        for row in table.rows:
+            grid.add_row(*row)
+        console.print(f"\n{table.title}", style="bold")
+        console.print(grid)
+    if results.quick:
+        console.print("\nA quick run: these figures mean nothing.")
+
+
+main()

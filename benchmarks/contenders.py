@@ -1,0 +1,61 @@
+"""The brokers that are compared, and their settings."""
+
+import importlib.util
+from dataclasses import dataclass, field
+from typing import Any
+
+STOCK = "redis"
+
+# At kombu's default of a second, a polling transport's worker would be timed asleep.
+_POLL = {"polling_interval": 0.01}
+_FOLDERS = {"data_folder_in": "{disk}", "data_folder_out": "{disk}", "control_folder": "{disk}-control"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    """In the URLs and options, ``{disk}`` is an empty directory and ``{redis}`` is a server's address."""
+
+    name: str
+    label: str
+    url: str
+    options: dict[str, Any] = field(default_factory=dict)
+    backend: str | None = None
+    #: A module that must be installed, and is imported first.
+    needs: str | None = None
+    #: Its queue gets slower as it grows, or it is slow throughout: it gets no more messages than this.
+    most_messages: int | None = None
+    redis_fsync: bool = False
+    ledger: bool = False
+
+    @property
+    def is_installed(self) -> bool:
+        return self.needs is None or importlib.util.find_spec(self.needs) is not None
+
+    @property
+    def uses_redis(self) -> bool:
+        return "{redis}" in f"{self.url} {self.backend}" or self.name == "floor-redis"
+
+
+_DISK, _REDIS = "hermes://{disk}", "redis://{redis}"
+
+CONTENDERS = {
+    each.name: each
+    for each in (
+        Contender("hermes", "hermes://", _DISK, backend=_DISK),
+        Contender("hermes-redis", "hermes-redis://", "hermes-redis://{redis}"),
+        Contender(STOCK, "redis://", _REDIS, backend=_REDIS),
+        Contender("redis-plus", "celery-redis-plus", "valkey://{redis}", needs="celery_redis_plus"),
+        Contender("filesystem", "filesystem://", "filesystem://", _FOLDERS | _POLL, most_messages=1000),
+        # It passes its options to SQLAlchemy, so ``trial`` sets its polling interval another way.
+        Contender(
+            "sqlite", "sqla+sqlite://", "sqla+sqlite:///{disk}/db", needs="sqlalchemy", most_messages=1000
+        ),
+        Contender("memory", "memory://", "memory://"),
+        Contender("floor-disk", "floor: system calls", "memory://"),
+        Contender("floor-redis", "floor: Redis commands", "memory://"),
+        Contender("hermes-fsync", "hermes://, fsync", _DISK, {"fsync": True}),
+        Contender("redis-fsync", "redis://, appendfsync always", _REDIS, redis_fsync=True),
+        Contender("hermes-ledger", "hermes://, SQLite ledger", _DISK, needs="sqlalchemy", ledger=True),
+        Contender("hermes-mixed", "hermes://, Redis backend", _DISK, backend=_REDIS),
+    )
+}

@@ -1,0 +1,43 @@
+"""Clocks, and waiting."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from benchmarks.trial import Figures, Trial
+
+
+class Invalid(Exception):
+    """The figures would mean nothing: a message was lost, say."""
+
+
+def cpu_seconds(pids: Iterable[int | None]) -> float:
+    """User and system time, with all threads. /proc counts in hundredths of a second: too coarse."""
+    # Linux's clock id for another process, as clock_getcpuclockid(3) makes it.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids if pid is not None)
+
+
+@dataclass
+class Cost:
+    seconds: float = 0.0
+    cpu: float = 0.0
+
+    @contextlib.contextmanager
+    def timing(self, trial: Trial) -> Iterator[None]:
+        """Add the block's time, and the CPU time of this process and of the Redis server."""
+        cpu, started = time.process_time() + cpu_seconds([trial.redis_pid]), time.monotonic()
+        yield
+        self.seconds += time.monotonic() - started
+        self.cpu += time.process_time() + cpu_seconds([trial.redis_pid]) - cpu
+
+    def per(self, count: int) -> Figures:
+        return {"rate": count / self.seconds, "cpu": self.cpu / count * 1e6}
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 240) -> None:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Invalid(f"Waited {timeout} s for {what}")
+        time.sleep(0.02)

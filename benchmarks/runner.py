@@ -1,0 +1,97 @@
+"""Runs each trial in a fresh process, with an empty directory and a Redis server of its own."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.contenders import CONTENDERS, Contender
+from benchmarks.measure.meters import Invalid, wait_until
+from benchmarks.results import Outcome
+from benchmarks.scenarios import Scenario
+from benchmarks.trial import Figures, Trial
+
+_CHECKOUT = Path(__file__).parent.parent
+_TRIAL_SECONDS = 900
+
+
+def plan(
+    scenarios: Sequence[Scenario], brokers: Collection[str], rounds: int | None
+) -> Iterator[tuple[Scenario, Contender]]:
+    """The brokers take turns, and each round starts with another one, so that drift falls on all alike."""
+    for scenario in scenarios:
+        chosen = [CONTENDERS[name] for name in scenario.brokers if name in brokers]
+        for number in range(rounds or scenario.rounds):
+            for offset in range(len(chosen)):
+                yield scenario, chosen[(number + offset) % len(chosen)]
+
+
+def run(scenario: Scenario, contender: Contender, size: int, parent: Path | None) -> Outcome:
+    size = min(size, contender.most_messages or size)
+    started = time.monotonic()
+    figures, error = {}, None
+    with contextlib.ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-", dir=parent))
+        try:
+            port, pid = _start_redis(stack, contender, directory) if contender.uses_redis else (None, None)
+            figures = _measure(scenario, Trial(contender.name, size, directory, port, pid))
+        except (Invalid, subprocess.TimeoutExpired) as failure:
+            error = str(failure)
+    return Outcome(scenario.name, contender.name, size, time.monotonic() - started, figures, error)
+
+
+def _measure(scenario: Scenario, trial: Trial) -> Figures:
+    command = [sys.executable, "-m", "benchmarks.measure", scenario.function]
+    with _running(command, trial.path("log"), trial.environment()) as process:
+        if process.wait(_TRIAL_SECONDS):
+            raise Invalid(trial.path("log").read_text(errors="replace")[-3000:].strip())
+    return dict(json.loads(trial.path("figures.json").read_text()))
+
+
+def _start_redis(stack: contextlib.ExitStack, contender: Contender, directory: str) -> tuple[int, int]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", directory, "--save", ""]
+    if contender.redis_fsync:
+        command += ["--appendonly", "yes", "--appendfsync", "always"]
+    log = Path(directory, "redis.log")
+    server = stack.enter_context(_running(command, log, {}))
+
+    # By its log: if another program took the port meanwhile, that one would answer a ping.
+    def is_ready() -> bool:
+        if server.poll() is not None:
+            raise Invalid(f"redis-server did not start:\n{log.read_text()}")
+        return "Ready to accept connections" in log.read_text()
+
+    wait_until(is_ready, "redis-server to start")
+    return port, server.pid
+
+
+@contextlib.contextmanager
+def _running(command: list[str], log: Path, environment: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    # Celery lets CELERY_BROKER_URL and its like override an app's settings: a trial would use a real broker.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CELERY_")}
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=_CHECKOUT,
+            env=inherited | environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

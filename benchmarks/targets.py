@@ -1,0 +1,74 @@
+"""What the project sets out to reach."""
+
+from dataclasses import dataclass
+
+from benchmarks.contenders import STOCK
+from benchmarks.results import Results
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    scenario: str
+    broker: str
+    metric: str
+    limit: float
+    #: The scenario and broker whose figure divides this one. None: the limit is in the metric's own unit.
+    against: tuple[str, str] | None
+
+    @property
+    def is_minimum(self) -> bool:
+        return self.metric == "rate"
+
+    def measured(self, results: Results) -> float | None:
+        value = results.median(self.scenario, self.broker, self.metric)
+        if value is None or self.against is None:
+            return value
+        base = results.median(*self.against, self.metric)
+        return value / base if base else None
+
+    def verdict(self, results: Results) -> str:
+        value = self.measured(results)
+        if value is None:
+            return "failed" if results.has_failed(self.scenario, self.broker) else "not compared"
+        return "met" if (value >= self.limit if self.is_minimum else value <= self.limit) else "missed"
+
+
+def _against_stock(title: str, scenario: str, metric: str, *limits: float | None) -> list[Target]:
+    """One limit for the disk, and one for Redis."""
+    return [
+        Target(f"{title}, to redis://", scenario, broker, metric, limit, (scenario, STOCK))
+        for broker, limit in zip(("hermes", "hermes-redis"), limits, strict=True)
+        if limit is not None
+    ]
+
+
+def _on_disk(title: str, scenario: str, metric: str, limit: float, against: tuple[str, str] | None) -> Target:
+    return Target(title, scenario, "hermes", metric, limit, against)
+
+
+_SMALL = ("backlog-small", "hermes")
+
+TARGETS = [
+    *_against_stock("Publish rate", "publish", "rate", 2.5, 1.5),
+    *_against_stock("Drain rate", "drain", "rate", 5, 3),
+    *_against_stock("Task rate", "tasks", "rate", 1.3, 1.3),
+    *_against_stock("Idle latency p50", "latency", "p50", 1, 1),
+    *_against_stock("Idle latency p99", "latency", "p99", 1, 1),
+    *_against_stock("Bare command's latency p50", "bare-latency", "p50", None, 1),
+    *_against_stock("Bare command's latency p99", "bare-latency", "p99", None, 1),
+    *_against_stock("Idle CPU", "idle", "idle_cpu", 1, 1),
+    Target("Growth with delayed tasks", "delayed", "hermes", "growth", 15, None),
+    Target("Growth with delayed tasks", "delayed", "hermes-redis", "growth", 5, None),
+    *_against_stock("A task's round trip", "results", "round_trip", 1, None),
+    *_against_stock("A chord's round trip", "results", "chord", 1, None),
+    _on_disk("Rate of eight consumers, to one", "competing", "rate", 1, ("drain", "hermes")),
+    _on_disk("Rate at the medium backlog, to the small", "backlog-medium", "rate", 0.8, _SMALL),
+    _on_disk(
+        "Rate at the medium backlog, to redis://", "backlog-medium", "rate", 3, ("backlog-small", STOCK)
+    ),
+    _on_disk("Rate at the large backlog, to the small", "backlog-large", "rate", 0.5, _SMALL),
+    _on_disk("Memory at the large backlog, to idle", "backlog-large", "memory", 2, ("idle", "hermes")),
+    # Celery's own default timeout for a reply.
+    _on_disk("Slowest ping at the large backlog", "backlog-large", "control", 1000, None),
+]

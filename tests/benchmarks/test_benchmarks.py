@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import docutils.core
+import pytest
+
+from benchmarks import rst, runner, tables
+from benchmarks.contenders import CONTENDERS
+from benchmarks.measure.meters import Invalid
+from benchmarks.measure.tally import Tally
+from benchmarks.results import Outcome, Results
+from benchmarks.scenarios import SCENARIOS
+from tests.support.processes import require
+
+PAGE = "Before\n\n.. benchmarks: headline\n.. benchmarks: end\n\n.. benchmarks: tables\nold\n.. benchmarks: end\n\nAfter\n"
+
+
+def benchmark(*args):
+    command = [sys.executable, "-m", "benchmarks", *map(str, args)]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
+def publishing(**rates):
+    outcomes = [
+        Outcome(
+            "publish",
+            broker.replace("_", "-"),
+            10,
+            1,
+            {"rate": rate} if rate else {},
+            None if rate else "lost",
+        )
+        for broker, each in rates.items()
+        for rate in each
+    ]
+    return Results("a machine", False, outcomes)
+
+
+def test_a_lost_or_repeated_message_spoils_a_trial(tmp_path):
+    tally = Tally(tmp_path / "tally", 2)
+    tally.mark(0)
+    tally.check(still_queued=1)
+    with pytest.raises(Invalid, match="Of 2 messages, 1 arrived"):
+        tally.check()
+    tally.mark(1)
+    tally.mark(1)
+    with pytest.raises(Invalid, match="1 deliveries were repeats"):
+        tally.check()
+
+
+def test_each_round_starts_with_another_broker():
+    plan = runner.plan([SCENARIOS["publish"]], ["hermes", "redis"], 2)
+    assert [contender.name for _, contender in plan] == ["hermes", "redis", "redis", "hermes"]
+
+
+def test_targets_are_judged_on_medians():
+    figures, targets = tables.all_tables(publishing(hermes=[100, 300, 900], hermes_redis=[140], redis=[100]))
+    assert figures.rows[0] == ["hermes://", "3", "300 (100 to 900)", "3.00×"]
+    assert [row[-2:] for row in targets.rows] == [["3.00×", "met"], ["1.40×", "missed"]]
+
+
+def test_one_failed_run_leaves_a_broker_without_a_figure():
+    figures, targets = tables.all_tables(publishing(hermes=[900, None], redis=[100]))
+    assert figures.rows[0] == ["hermes://", "failed", "", ""]
+    assert targets.rows[0][-1] == "failed"
+
+
+def test_tables_replace_only_what_is_between_the_markers(tmp_path):
+    page = tmp_path / "page.rst"
+    page.write_text(PAGE)
+    rst.update(page, publishing(hermes=[1234], redis=[100]))
+    rst.update(page, publishing(hermes=[5678], redis=[100]))
+    text = docutils.core.publish_doctree(page.read_text(), settings_overrides={"halt_level": 2}).astext()
+    assert text.startswith("Before") and text.endswith("After")
+    assert text.count("5,678") == 2 and "1,234" not in text and "old" not in text
+
+
+def test_a_page_without_markers_is_refused(tmp_path):
+    (tmp_path / "page.rst").write_text("Text\n")
+    with pytest.raises(ValueError, match="has no line"):
+        rst.update(tmp_path / "page.rst", publishing(hermes=[1]))
+
+
+@pytest.mark.long
+def test_the_chart_is_drawn_from_saved_results(tmp_path):
+    pytest.importorskip("matplotlib")
+    publishing(hermes=[5678], redis=[100]).save(tmp_path / "results.json")
+    done = benchmark("--load", tmp_path / "results.json", "--svg", tmp_path / "chart.svg")
+    assert done.returncode == 0, done.stderr
+    assert {"hermes://", "5,678"} <= set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_a_quick_run_measures_every_scenario_on_every_broker(tmp_path, monkeypatch):
+    require("redis-server")
+    monkeypatch.setenv("CELERY_BROKER_URL", f"hermes://{tmp_path}/the-users-own")
+    done = benchmark("--quick", "--directory", tmp_path, "--save", tmp_path / "results.json")
+    assert done.returncode == 0, done.stderr
+    outcomes = json.loads((tmp_path / "results.json").read_text())["outcomes"]
+    assert {(each["scenario"], each["broker"]) for each in outcomes if each["figures"]} == {
+        (scenario.name, broker)
+        for scenario in SCENARIOS.values()
+        for broker in scenario.brokers
+        if CONTENDERS[broker].is_installed
+    }
+    assert "Verdict" in done.stdout and "not compared" not in done.stdout
+    assert [each.name for each in tmp_path.iterdir()] == ["results.json"]

@@ -159,9 +159,7 @@ def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Com
         ),
         click.option("--overdue", is_flag=True, help="Only if put off until a time now past."),
         click.option("--unreadable", is_flag=True, help="Only bodies that cannot be decoded."),
-        click.option(
-            "--limit", type=click.IntRange(min=1), metavar="N", help="At most this many messages."
-        ),
+        click.option("--limit", type=click.IntRange(min=1), metavar="N", help="At most this many messages."),
     ]
 
     def decorate(command: Command) -> Command:

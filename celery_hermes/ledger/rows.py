@@ -58,7 +58,7 @@ def by_id(connection: sa.Connection, job_id: int) -> sa.Row[Any] | None:
 
 
 def by_message(connection: sa.Connection, message: Message) -> sa.Row[Any] | None:
-    row: sa.Row[Any] | None = connection.execute(_BY_DIGEST, {"digest": digest(message.id)}).first()
+    row = connection.execute(_BY_DIGEST, {"digest": digest(message.id)}).first()
     if row is not None and row.id is None:  # Somebody deleted the row, and left our link to it.
         connection.execute(links.delete().where(links.c.digest == digest(message.id)))
         return None

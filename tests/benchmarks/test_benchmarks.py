@@ -15,7 +15,8 @@ from benchmarks.results import Outcome, Results
 from benchmarks.scenarios import SCENARIOS
 from tests.support.processes import require
 
-PAGE = "Before\n\n.. benchmarks: headline\n.. benchmarks: end\n\n.. benchmarks: tables\nold\n.. benchmarks: end\n\nAfter\n"
+PAGE = "Before\n\n.. benchmarks: headline\n.. benchmarks: end\n\n"
+PAGE += ".. benchmarks: tables\nold\n.. benchmarks: end\n\nAfter\n"
 
 
 def benchmark(*args):

@@ -28,7 +28,10 @@ def plain(n):
     note(n)
     return 1 / n
 """
-POOLS = ["prefork", *(pytest.param(pool, marks=pytest.mark.long) for pool in ("solo", "threads", "gevent", "eventlet"))]
+POOLS = [
+    "prefork",
+    *(pytest.param(pool, marks=pytest.mark.long) for pool in ("solo", "threads", "gevent", "eventlet")),
+]
 
 
 @pytest.fixture
@@ -43,7 +46,9 @@ def set_up(project, open_hermes):
 
 
 def wait_for_jobs(project, sql, columns, rows):
-    project.wait_until(lambda: len(sql.jobs()) == len(rows) and not sql("SELECT 1 FROM jobs WHERE end_at IS NULL"))
+    project.wait_until(
+        lambda: len(sql.jobs()) == len(rows) and not sql("SELECT 1 FROM jobs WHERE end_at IS NULL")
+    )
     assert sql.jobs(columns) == rows
 
 
@@ -87,7 +92,9 @@ def test_plain_tasks_php_messages_and_a_pause(project, set_up, sqlite_sql, disk_
             hermes.app.send_task("plain", [0])
     worker = project.worker(pool=pool)
     error = "ZeroDivisionError: division by zero"
-    wait_for_jobs(project, sql, "status, retries, last_error", [("error", count, error) for count in (3, 2, 1)])
+    wait_for_jobs(
+        project, sql, "status, retries, last_error", [("error", count, error) for count in (3, 2, 1)]
+    )
     assert project.notes() == [0] * 6
 
     sql("UPDATE rabbit_monitor SET status = 0")
@@ -109,7 +116,9 @@ def test_plain_tasks_php_messages_and_a_pause(project, set_up, sqlite_sql, disk_
 
 @ON_MARIADB
 @pytest.mark.parametrize("pool", POOLS)
-def test_an_outage_loses_no_message_and_runs_no_canceled_job(project, set_up, mariadb, mariadb_sql, disk_url, pool):
+def test_an_outage_loses_no_message_and_runs_no_canceled_job(
+    project, set_up, mariadb, mariadb_sql, disk_url, pool
+):
     hermes = set_up(mariadb_sql, disk_url)
     for number in (1, 2):
         hermes.emit("hermes", {"n": number, "slow": True})
@@ -149,5 +158,7 @@ def test_rabbitruns_queue_and_database_together(project, set_up, rabbit, mariadb
         job_id = insert_as_php(sql, queue="hermes", payload=json.dumps(payload), **columns)
         rabbit.php("classic", "hermes", "send", "-", json.dumps(payload | {"id": job_id}))
     project.worker(pool="prefork")
-    wait_for_jobs(project, sql, "status, retries", [("canceled", 0), ("error", 3), ("error", 1), ("success", 0)])
+    wait_for_jobs(
+        project, sql, "status, retries", [("canceled", 0), ("error", 3), ("error", 1), ("success", 0)]
+    )
     assert (sorted(project.notes()), sql.tables()) == ([1, 3, 3, 3, 4, 5], {"jobs", "rabbit_monitor"})

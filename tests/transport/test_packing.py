@@ -37,9 +37,7 @@ def app(disk_url):
 @quickly
 @given(
     body=st.lists(values, max_size=2) | st.dictionaries(st.text(), values, max_size=2),
-    headers=st.dictionaries(
-        st.sampled_from(["a", "id", "type", "eta", "retries"]), scalars, max_size=3
-    ),
+    headers=st.dictionaries(st.sampled_from(["a", "id", "type", "eta", "retries"]), scalars, max_size=3),
     serializer=st.sampled_from(["json", "pickle", "msgpack"]),
     compression=st.sampled_from([None, "zlib"]),
 )

@@ -68,7 +68,12 @@ def test_retries_follow_hermes_formula_and_can_retry(project, write_app, queues)
     project.wait_until(lambda: queues.tally() == (0, 1, 0, 1))
 
     [retry] = [queues.broker.unpack(each).message for each in queues.stored("normal", State.DELAYED)]
-    assert (retry.id, retry.created, retry.payload, retry.retries) == (passing.id, passing.created, passing.payload, 1)
+    assert (retry.id, retry.created, retry.payload, retry.retries) == (
+        passing.id,
+        passing.created,
+        passing.payload,
+        1,
+    )
     assert before + 16 <= retry.execute_at <= time.time() + 45
     assert queues.failed()[0].body in [each.body for each in original if lasting.id.encode() in each.body]
     assert f"start id='{passing.id}' type='job' priority=100 retries=0" in worker.log

@@ -28,6 +28,7 @@ class Owner:
         self._numbers = itertools.count()
         self._descriptor: int | None = None
         self._id = ""
+        self._has_claimed = False
         self.forget()
 
     def next_label(self) -> str:

@@ -30,7 +30,8 @@ def slow(number):
 
 @pytest.mark.smoke
 @pytest.mark.parametrize(
-    "pool", ["prefork", *(pytest.param(pool, marks=pytest.mark.long) for pool in ("solo", "threads", "gevent"))]
+    "pool",
+    ["prefork", *(pytest.param(pool, marks=pytest.mark.long) for pool in ("solo", "threads", "gevent"))],
 )
 def test_results_canvas_retries_control_and_events(project, rabbit, open_broker, pool):
     project.write_app(APP, rabbit.url(), result_backend="rpc://")
@@ -48,7 +49,9 @@ def test_results_canvas_retries_control_and_events(project, rabbit, open_broker,
 
     with app.connection_for_read() as connection:
         results = []
-        events = app.events.Receiver(connection, {"task-succeeded": lambda event: results.append(event["result"])})
+        events = app.events.Receiver(
+            connection, {"task-succeeded": lambda event: results.append(event["result"])}
+        )
         events.on_consume_ready = lambda *args, **kwargs: app.send_task("add", (20, 22))
         assert any("42" in results for _ in events.itercapture(timeout=30))
 

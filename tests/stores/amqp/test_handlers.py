@@ -94,7 +94,9 @@ def test_nothing_is_lost_when_rabbitmq_goes_away(project, rabbit, mishap):
         getattr(rabbit, mishap)()
         project.open_gate("finish")
         emitter.emit("jobs", ["after"])
-    project.wait_until(lambda: {note[0][0] for note in project.notes()[1:]} == {"slow", "delayed", "after"}, 60)
+    project.wait_until(
+        lambda: {note[0][0] for note in project.notes()[1:]} == {"slow", "delayed", "after"}, 60
+    )
     assert worker.stop() == 0
     assert rabbit.depth("jobs") == 0
 

@@ -15,7 +15,7 @@ from kombu_hermes.message import Message
 
 _STATE: list[sa.Column[Any]] = [column for column in jobs.c if not isinstance(column.type, sa.Text)]
 _BY_ID = sa.select(*_STATE).where(jobs.c.id == sa.bindparam("job"))
-_BY_DIGEST = (
+_BY_DIGEST: sa.Executable = (
     sa.select(*_STATE, links.c.job_id, links.c.limited)
     .select_from(links.outerjoin(jobs, jobs.c.id == links.c.job_id))
     .where(links.c.digest == sa.bindparam("digest"))
@@ -58,7 +58,7 @@ def by_id(connection: sa.Connection, job_id: int) -> sa.Row[Any] | None:
 
 
 def by_message(connection: sa.Connection, message: Message) -> sa.Row[Any] | None:
-    row = connection.execute(_BY_DIGEST, {"digest": digest(message.id)}).first()
+    row: sa.Row[Any] | None = connection.execute(_BY_DIGEST, {"digest": digest(message.id)}).first()
     if row is not None and row.id is None:  # Somebody deleted the row, and left our link to it.
         connection.execute(links.delete().where(links.c.digest == digest(message.id)))
         return None

@@ -31,6 +31,7 @@ class Gate:
         self._unsettled: list[Any] = []
         self._paused = False
         self._has_cancelled = False
+        self._is_following = False
         self._is_signalled: Callable[[], bool] | None = None
         self._signal_checked_at = 0.0
         self._complaints = Complaints()
@@ -87,14 +88,19 @@ class Gate:
 
     def _follow(self) -> None:
         task_consumer = self._consumer.task_consumer
-        if task_consumer is None:
+        # On RabbitMQ messages arrive, and so call this again, while a cancel or a consume awaits its answer.
+        if task_consumer is None or self._is_following:
             return
-        if not self._is_open():
-            self._has_cancelled = True
-            task_consumer.cancel()
-        elif self._has_cancelled:
-            self._has_cancelled = False
-            task_consumer.consume()
+        self._is_following = True
+        try:
+            if self._has_cancelled and self._is_open():
+                self._has_cancelled = False
+                task_consumer.consume()
+            if not self._is_open():
+                self._has_cancelled = True
+                task_consumer.cancel()
+        finally:
+            self._is_following = False
 
     def _watch(self, hermes: Hermes) -> None:
         check_pause_at = time.monotonic() + _PAUSE_CHECK_SECONDS

@@ -9,6 +9,7 @@ from celery.exceptions import NotRegistered
 from celery.worker import state
 
 from celery_hermes.extension import hermes_of
+from celery_hermes.worker.control import keep_control_alive
 from celery_hermes.worker.gate import Gate
 from celery_hermes.worker.intake import Intake
 from kombu_hermes.transport.delivery import Delivery
@@ -33,6 +34,9 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._no_prefetch = bool(conf.get("worker_disable_prefetch"))
         if self._no_prefetch and consumer.conninfo.transport.driver_type != "amqp":
             conf.worker_disable_prefetch = False  # Celery would warn that it works only on its own Redis.
+
+    def create(self, consumer: Any) -> None:
+        keep_control_alive(consumer)
 
     def shutdown(self, consumer: Any) -> None:
         self._gate.close()

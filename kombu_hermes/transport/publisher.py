@@ -6,7 +6,7 @@ import time
 
 from kombu_hermes.broker import Broker
 from kombu_hermes.stores.base import Store
-from kombu_hermes.stores.values import TRANSIENT_PREFIX
+from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure
 from kombu_hermes.transport import revokes
 from kombu_hermes.transport.bindings import Binding, Bindings
 from kombu_hermes.transport.packing import Outgoing, choose_queue, pack
@@ -17,6 +17,8 @@ logger = logging.getLogger("kombu_hermes")
 
 #: The property that holds the time, on the store's clock, after which a message is dropped.
 DEADLINE = "hermes_deadline"
+#: Its failed messages are the tasks that no binding matched.
+UNROUTABLE = "unroutable"
 #: How long another process's new binding on a direct exchange may go unseen.
 _ROUTE_SECONDS = 0.05
 
@@ -77,10 +79,17 @@ class Publisher:
             if binding.exchange == exchange and not binding.transient:
                 self._topology.bindings.add(binding)
         route = self._route(exchange, routing_key)
-        if not route:
-            text = "No queue is bound to the exchange %r with the key %r: the task %.200r is dropped"
-            logger.warning(text, exchange, routing_key, outgoing.headers["id"])
+        if not route and self._topology.exchange_type(exchange) != "fanout":  # A broadcast may go unheard.
+            self._keep_unroutable(outgoing, exchange, routing_key)
         return route
+
+    def _keep_unroutable(self, outgoing: Outgoing, exchange: str, routing_key: str) -> None:
+        """AMQP drops it. Raising would break programs that run on AMQP, and dropping would lose a task."""
+        reason = f"No queue is bound to the exchange {exchange!r} with the key {routing_key!r}"
+        self._store.declare(UNROUTABLE)
+        self._store.put_failed(UNROUTABLE, pack(self._broker, UNROUTABLE, outgoing), Failure(reason))
+        text = "%s: the task %.200r goes to the failed messages of the queue %r"
+        logger.warning(text, reason, outgoing.headers["id"], UNROUTABLE)
 
     def _put(self, queue: str, terms: Terms | None, outgoing: Outgoing, exchange: str, key: str) -> None:
         if terms is not None or "expiration" in outgoing.properties:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from kombu import Exchange, Queue
 
 from kombu_hermes import NotSupported
+from kombu_hermes.stores.values import State
 from kombu_hermes.transport.bindings import topic_matches
 from tests.support.waiting import wait_until
-from tests.transport.helpers import Inbox, bodies, both_stores, publish
+from tests.transport.helpers import Inbox, bodies, both_stores, publish, take_all
 
 TASK = {"body": [[], {}, {}], "headers": {"task": "add", "id": "the-id"}}
 
@@ -68,9 +69,22 @@ def test_a_publisher_learns_of_bindings_that_come_and_go(connect, url):
     wait_until(lambda: reached() == [])
 
 
-def test_an_unroutable_task_is_logged(connect, disk_url, caplog):
-    connect(disk_url).Producer().publish(**TASK, exchange="news", routing_key="nowhere")
-    assert "'the-id' is dropped" in caplog.text
+@both_stores
+def test_an_unroutable_task_is_kept_and_can_be_replayed(connect, url, open_broker, caplog):
+    connection, browser = connect(url), open_broker(url).browser
+    connection.Producer().publish(**TASK, exchange="news", routing_key="nowhere")
+    assert "'the-id' goes to the failed messages of the queue 'unroutable'" in caplog.text
+    [failed] = browser.scan("unroutable", State.FAILED)
+    assert "'news' with the key 'nowhere'" in failed.failure.reason
+    assert browser.revive(failed)
+    assert [message.headers["id"] for message in take_all(connection, "unroutable")] == ["the-id"]
+
+
+def test_a_broadcast_or_a_plain_message_that_nobody_hears_is_not_kept(connect, disk_url, open_broker):
+    producer, everyone = connect(disk_url).Producer(), Exchange("everyone", "fanout")
+    producer.publish(**TASK, exchange=everyone, declare=[everyone])
+    producer.publish({"an": "event"}, exchange="news", routing_key="nowhere")
+    assert open_broker(disk_url).store.queues() == []
 
 
 def test_a_wiped_store_does_not_swallow_the_tasks_of_a_producer_that_declared_before(

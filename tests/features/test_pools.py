@@ -29,7 +29,11 @@ def test_late_acks_with_a_prefetch_of_1_never_stall(project, write_app, url, ope
 @pytest.mark.smoke
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_the_oldest_celery_does_not_stall_either(project, disk_url, pool):
-    source = "app.task(name='nap', acks_late=True)(lambda: time.sleep(0.005))"
+    source = """
+    @app.task(name="nap", acks_late=True)
+    def nap():
+        time.sleep(0.005)
+    """
     project.write_app(source, disk_url, result_backend=disk_url, worker_prefetch_multiplier=1)
     app = project.client()
     results = app.ResultSet([app.send_task("nap") for _ in range(TASKS)])

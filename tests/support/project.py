@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 from celery import Celery
+from kombu import pools
 
 from tests.support.processes import Process
 from tests.support.waiting import wait_until
@@ -33,6 +34,15 @@ def gate(name):
 ENVIRONMENT = {"C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
+def close_pools(app):
+    """kombu shares pools by URL, and one that was emptied blocks the next app for ever. So forget them."""
+    connection = app.connection_for_write()
+    for group in (pools.producers, pools.connections):
+        pool = group[connection]
+        del group[connection]
+        pool.force_close_all()
+
+
 class Project(contextlib.ExitStack):
     def __init__(self, path):
         super().__init__()
@@ -54,7 +64,7 @@ class Project(contextlib.ExitStack):
         app = Celery("client", set_as_current=False)
         app.conf.update(self._conf)
         self.callback(app.close)
-        self.callback(lambda: app.pool.force_close_all(close_pool=False))
+        self.callback(close_pools, app)
         return app
 
     def start(self, *command, env=None, **popen_options):

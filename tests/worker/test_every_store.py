@@ -86,7 +86,8 @@ def test_a_worker_takes_max_items_and_leaves_the_rest(project, write_app, queues
     write_app('hermes.handler("job")(lambda message: note(message.id))', "max_items=3")
     sent = [queues.emit("job").id for _ in range(7)]
 
-    assert project.worker(pool="prefork", wait=False).wait(60) == 0
+    worker = project.worker(pool="prefork", wait=False)
+    assert worker.wait(60) == 0, worker.log
 
     assert len(set(project.notes())) == len(project.notes()) == 3
     rest = []

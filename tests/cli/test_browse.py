@@ -163,7 +163,11 @@ def test_types_knows_the_apps_handlers_and_tasks(cli, disk):
     from celery_hermes import Hermes
 
     app = disk.app()
-    app.task(name="by.task", shared=False)(lambda: None)
+
+    @app.task(name="by.task", shared=False)
+    def task():
+        pass
+
     for type in ("by.task", "by.handler", "by.php"):
         disk.put(type=type)
 

@@ -169,6 +169,7 @@ def test_a_lapsed_claim_returns_and_its_old_holder_settles_nothing(connect):
 @each_backend("leases")
 def test_a_renewed_claim_outlives_the_timeout(connect):
     holder, other = connect(visibility_timeout=1), connect(visibility_timeout=1)
+    assert not look(other, "normal")  # Its first call loads boto3's client, which can outlast the lease.
     put(holder, "normal")
     claims = take(holder, "normal")
     end = time.monotonic() + 2.2

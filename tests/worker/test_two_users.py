@@ -1,0 +1,72 @@
+"""PHP and Celery under two unix users, which share a group and nothing else."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.php import PROGRAM, Php
+from tests.support.processes import require
+
+GROUP, PHP_USER = 61000, 61001
+# Without its capabilities root is an ordinary user, which can still read a Python installed under /root.
+AS_CELERY = ("setpriv", f"--groups={GROUP}", "--bounding-set=-all", "--inh-caps=-all")
+
+APP = """
+from celery_hermes import Hermes
+os.umask(0o077)
+hermes = Hermes(app, forward_to="php", shutdown=True)
+
+@hermes.handler("export", max_retries=1, retry_delay=0)
+def export(message):
+    if not message.retries:
+        raise ConnectionError
+    hermes.emit("exported")
+"""
+
+
+@pytest.fixture
+def home():
+    """Outside pytest's own directories, which only their owner may enter."""
+    require("setpriv", "php")
+    if os.getuid():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Only root can play two users")
+    with tempfile.TemporaryDirectory() as name:
+        home = Path(name)
+        shutil.copytree(PROGRAM.parent, home / "php")
+        subprocess.run(["chmod", "-R", "a+rX", home], check=True)
+        subprocess.run(["install", "-d", "-m2770", "-o61002", f"-g{GROUP}", home / "hermes"], check=True)
+        yield home
+
+
+def php(home, queue, verb, *lines):
+    settings = {"handlers": {"*": {}}, "only": [], "max_items": 0, "until_idle": True}
+    command = Php(f"hermes://{home}/hermes", {100: queue}).command(verb, **settings)
+    command[1] = home / "php" / PROGRAM.name
+    identity = {"user": PHP_USER, "group": PHP_USER, "extra_groups": [GROUP], "umask": 0o007}
+    output = subprocess.check_output(command, input="\n".join(lines), text=True, cwd=home, **identity)
+    return [json.loads(line).get("type") for line in output.splitlines()][1:]
+
+
+@pytest.mark.parametrize(
+    ("modes", "php_receives"),
+    [({"dir_mode": 0o2770, "file_mode": 0o660}, ["exported", "invoice"]), ({}, [])],
+    ids=["with modes", "without"],
+)
+def test_each_user_takes_the_others_messages_only_with_the_modes(project, home, modes, php_receives):
+    project.write_app(APP, f"hermes://{home}/hermes", modes)
+    php(home, "hermes", "emit", '{"type": "export"}', '{"type": "invoice"}')
+    command = (sys.executable, "-m", "celery", "-A", "app", "worker", "-P", "solo", "--without-mingle")
+    worker = project.start(*AS_CELERY, *command)
+
+    worker.wait_for(lambda: len(list(home.glob("hermes/php/new/*"))) == 2)
+
+    assert sorted(php(home, "php", "work")) == php_receives
+    php(home, "php", "shutdown")
+    assert worker.wait() == 0
+    assert list(home.glob("hermes/hermes/*/*.json")) == []

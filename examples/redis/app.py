@@ -1,8 +1,7 @@
 """Python handlers on the Redis queues of a PHP application.
 
-With Redis on localhost, in this directory:
+With the [redis] extra installed and Redis on localhost, in this directory:
 
-    pip install 'kombu-hermes[redis]'
     php emit.php
     celery -A app worker
     celery -A app hermes status

@@ -3,10 +3,12 @@
 from typing import Any, Protocol
 
 import kombu
+from kombu.serialization import registry
+from kombu.utils import json as kombu_json
 
 from kombu_hermes.formats.base import Envelope
 from kombu_hermes.stores.values import Failure
-from kombu_hermes.transport.translate import shape_of, to_kombu
+from kombu_hermes.transport.translate import JSON, shape_of, to_kombu
 
 
 class Settler(Protocol):
@@ -49,6 +51,7 @@ class Delivery(kombu.Message):  # type: ignore[misc]
         #: It was revoked while it waited in the store.
         self.revoked = False
         parts = to_kombu(envelope, queue, priority)
+        self._value = parts.value
         #: PHP or an emitter wrote it, not kombu.
         self.foreign = shape_of(envelope) is None
         super().__init__(
@@ -63,10 +66,13 @@ class Delivery(kombu.Message):  # type: ignore[misc]
         )
 
     def _decode(self) -> Any:
-        if self.foreign and self.accept is not None and self.content_type not in self.accept:
+        if self.accept is not None and self.content_type not in self.accept:
             return super()._decode()  # Raises kombu's ContentDisallowed.
-        # kombu's JSON hook would turn a producer's {"__type__": ...} into an object.
-        return self.envelope.message.payload if self.foreign else super()._decode()
+        if self.foreign:  # kombu's JSON hook would turn a producer's {"__type__": ...} into an object.
+            return self.envelope.message.payload
+        if self._value is not None and b'"__type__"' not in self.body and _is_json_standard():
+            return self._value  # A second parse would give the same.
+        return super()._decode()
 
     def reject(self, requeue: bool = False) -> None:
         if not requeue:
@@ -89,3 +95,8 @@ class Delivery(kombu.Message):  # type: ignore[misc]
         if self.acknowledged:
             raise self.MessageStateError(f"Message already acknowledged with state: {self._state}")
         self._state = state
+
+
+def _is_json_standard() -> bool:
+    """An app may have replaced or disabled kombu's decoder."""
+    return registry._decoders.get(JSON) is kombu_json.loads and JSON not in registry._disabled_content_types

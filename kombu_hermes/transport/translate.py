@@ -44,6 +44,8 @@ class Parts(NamedTuple):
     headers: dict[str, Any]
     properties: dict[str, Any]
     delivery_info: dict[str, Any]
+    #: What the body was just written from. None if it was stored as bytes.
+    value: Any = None
 
 
 def shape_of(envelope: Envelope) -> str | None:
@@ -105,13 +107,13 @@ def _native(message: Message, extension: Extension, queue: str) -> Parts:
             headers["eta"] = None  # It was made ready early, and must not wait again in the worker.
     if shape in (OPAQUE, OPAQUE_CALL):
         body = base64.b64decode(extension["body"], validate=True)
-        content_type, encoding = extension["content_type"], extension["content_encoding"]
+        value, content_type, encoding = None, extension["content_type"], extension["content_encoding"]
     else:
-        body = _to_json(message.payload if shape == PLAIN else _call(message, extension, headers)).encode()
-        content_type, encoding = JSON, "utf-8"
+        value = message.payload if shape == PLAIN else _call(message, extension, headers)
+        body, content_type, encoding = _to_json(value).encode(), JSON, "utf-8"
     exchange, routing_key = extension.get("route") or ("", queue)
     route = {"exchange": exchange, "routing_key": routing_key}
-    return Parts(body, content_type, encoding, headers, properties, route)
+    return Parts(body, content_type, encoding, headers, properties, route, value)
 
 
 def _call(message: Message, extension: Extension, headers: dict[str, Any]) -> list[Any]:
@@ -126,7 +128,7 @@ def _call(message: Message, extension: Extension, headers: dict[str, Any]) -> li
         headers["argsrepr"] = repr(tuple(args) if kind else args)
     if headers.get("kwargsrepr") is True:
         headers["kwargsrepr"] = repr(kwargs)
-    return [args, kwargs, extension.get("embed", NO_CANVAS)]
+    return [args, kwargs, extension.get("embed", {**NO_CANVAS})]
 
 
 def _past_eta(seconds: float) -> str | None:

@@ -2,11 +2,13 @@ import json
 import math
 from datetime import datetime, timezone
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from celery import Celery
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from kombu.serialization import registry
 
 from kombu_hermes import SerializeError
 from kombu_hermes.stores.values import Item
@@ -149,3 +151,9 @@ def test_version_1_opens(connection, payload, extension, body):
     [message] = take_all(connection)
     assert (message.payload, message.headers["h"]) == (body, 1)
     assert message.delivery_info.items() >= {"exchange": "x", "routing_key": "k", "priority": 3}.items()
+
+
+def test_an_apps_own_json_decoder_is_used(connection, monkeypatch):
+    monkeypatch.setitem(registry._decoders, "application/json", partial(json.loads, parse_float=Decimal))
+    publish(connection, [0.1])
+    assert bodies(connection) == [[Decimal("0.1")]]

@@ -24,6 +24,15 @@ TASKS = """
     def fail(*_):
         raise KeyError("on purpose")
 
+    @app.task(name="overrun")
+    def overrun():
+        gate("never")
+
+    @app.task(name="progress", bind=True)
+    def progress(self, name):
+        self.update_state(state="PROGRESS", meta={"done": 1})
+        gate(name)
+
     @app.task(name="now")
     def now():
         return time.time()

@@ -8,7 +8,13 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 from celery import chain, chord, group
-from celery.exceptions import ChordError, NotRegistered, TaskRevokedError
+from celery.exceptions import (
+    ChordError,
+    NotRegistered,
+    SoftTimeLimitExceeded,
+    TaskRevokedError,
+    TimeLimitExceeded,
+)
 
 from kombu_hermes.stores.values import State
 from tests.support.processes import free_port, is_listening
@@ -66,6 +72,48 @@ def test_failures_reach_the_caller(app):
         app.send_task("fail").get(WAIT)
     with pytest.raises(NotRegistered):
         app.send_task("nobody's").get(WAIT)
+
+
+def test_time_limits_end_a_task(app):
+    with pytest.raises(SoftTimeLimitExceeded):
+        app.send_task("overrun", soft_time_limit=0.1).get(WAIT)
+    with pytest.raises(TimeLimitExceeded):
+        app.send_task("overrun", time_limit=0.1).get(WAIT)
+
+
+def test_a_running_task_reports_its_progress(site, app):
+    result = app.send_task("progress", ["reported"])
+    site.project.wait_until(lambda: result.state == "PROGRESS")
+    assert result.info == {"done": 1}
+    site.project.open_gate("reported")
+    assert result.get(WAIT) is None
+
+
+def test_a_topic_exchange_routes_a_task(site, app):
+    ask = {"destination": [site.worker.name], "reply": True, "timeout": WAIT}
+    assert app.control.add_consumer("feeds", "news", "topic", "feed.#", **ask)
+    result = app.send_task("route", [1], exchange="news", routing_key="feed.import.rss")
+    assert result.get(WAIT) == [1, "feed.import.rss", 0]
+
+
+def test_a_delayed_task_is_in_no_worker_and_can_be_revoked(site, app, open_broker):
+    name, browser = site.worker.name, open_broker(site.url).browser
+    result = app.send_task("now", countdown=86400)
+    app.send_task("now").get(WAIT)
+    assert app.control.inspect([name], timeout=WAIT).scheduled() == {name: []}
+    result.revoke()
+    with pytest.raises(TaskRevokedError):
+        result.get(WAIT)
+    assert [each for each in browser.scan("celery", State.DELAYED) if result.id.encode() in each.body]
+
+
+def test_celery_migrate_brings_tasks_from_stock_redis(site, app, redis_url):
+    stock = redis_url.replace("hermes-redis", "redis")
+    with app.connection_for_write(stock) as connection:
+        result = app.send_task("add", [1, 2], connection=connection)
+    migrate = site.project.celery("-A", "app", "migrate", "--timeout", "1", stock, site.url)
+    assert migrate.returncode == 0, migrate.stderr
+    assert result.get(WAIT) == 3
 
 
 def test_canvas(app):

@@ -91,6 +91,8 @@ class HermesBackend(ChordBackend):
         self._ensure_not_eager()
         for _ in self._as_ready([result], **options):
             pass
+        if result.state != states.SUCCESS and (on_interval := options.get("on_interval")):
+            on_interval()  # Raises a parent's own error, which callers on Redis get in place of a ChordError.
         return result.maybe_throw(propagate=propagate, callback=callback)
 
     def iter_native(self, result: Any, **options: Any) -> Iterator[tuple[str, Any]]:

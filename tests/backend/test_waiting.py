@@ -3,7 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from celery.exceptions import TimeoutError
+from celery.exceptions import ChordError, TimeoutError
 
 from celery_hermes.backend import watching
 from kombu_hermes.stores.filesystem.notifier import Notifier
@@ -30,6 +30,15 @@ def test_the_write_wakes_get(app, wait_in_thread):
     outcome = wait_in_thread(app.AsyncResult("a"))
     app.backend.mark_as_done("a", 1)
     assert outcome() == 1
+
+
+def test_a_failed_chord_raises_its_parts_own_error_as_on_redis(app, wait_in_thread):
+    body = app.AsyncResult("body", parent=app.GroupResult("header", [app.AsyncResult("part")]))
+    outcome = wait_in_thread(body)
+    app.backend.mark_as_failure("part", KeyError("its own"))
+    app.backend.mark_as_failure("body", ChordError("Dependency part raised"))
+    with pytest.raises(KeyError, match="its own"):
+        outcome()
 
 
 def test_more_waiters_than_a_user_has_inotify_instances_are_woken_and_leave_no_thread(

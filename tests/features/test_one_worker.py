@@ -9,7 +9,6 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from celery import chain, chord, group
 from celery.exceptions import (
-    ChordError,
     NotRegistered,
     SoftTimeLimitExceeded,
     TaskRevokedError,
@@ -129,7 +128,7 @@ def test_canvas(app):
     assert chord([add([1], [2]), add([3], [])], add([]))().get(WAIT) == [[1, 2], [3]]
     assert app.send_task("fan_out", [3]).get(WAIT) == 6
     assert chord([app.signature("recruit"), add(1, 1)], total())().get(WAIT) == 23
-    with pytest.raises(ChordError, match="on purpose"):
+    with pytest.raises(KeyError, match="on purpose"):
         chord([add(1, 1), app.signature("fail")], total())().get(WAIT)
 
 

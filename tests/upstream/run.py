@@ -55,6 +55,7 @@ def run(source, suite, store, work, keyword="", only=()):
         }[store]
         environment = {"TEST_BROKER": broker, "TEST_BACKEND": backend, "TEST_DEAD_BROKER": dead}
         environment |= {"REDIS_HOST": "127.0.0.1", "REDIS_PORT": str(redis.port), "C_FORCE_ROOT": "1"}
+        environment["WORKER_LOGLEVEL"] = "INFO"  # Two tests read the worker's log.
         file = f"t/integration/test_{suite}.py"
         subprocess.run(
             [

@@ -18,7 +18,9 @@ def wait_in_thread(monkeypatch):
 
         def start(result, **options):
             looked = threading.Event()
-            future = threads.submit(result.get, timeout=40, interval=40, on_interval=looked.set, **options)
+            future = threads.submit(
+                result.get, timeout=40, interval=40, on_interval=lambda *_: looked.set(), **options
+            )
             assert looked.wait(20)
             return lambda: future.result(20)
 

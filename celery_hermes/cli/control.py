@@ -10,6 +10,8 @@ from celery_hermes.cli.filters import queue_option
 from celery_hermes.cli.output import json_option, print_json, say, warn
 from celery_hermes.cli.site import Site, pass_site
 from kombu_hermes.broker import PAUSED
+from kombu_hermes.errors import NotSupported
+from kombu_hermes.stores.base import Records
 
 
 @click.command()
@@ -24,7 +26,7 @@ def pause(site: Site, names: Sequence[str], queues: Sequence[str], everything: b
     The pause lasts until resume, through restarts. Running tasks finish. PHP workers know nothing of it.
     """
     named = _named([*names, *queues], everything)
-    records = site.broker.records
+    records = _records(site)
     # The app's own queues may be paused before their first message makes them.
     expected = [queue for queue in named if queue in site.app.amqp.queues]
     others = [queue for queue in named if queue not in expected]
@@ -44,7 +46,7 @@ def pause(site: Site, names: Sequence[str], queues: Sequence[str], everything: b
 def resume(site: Site, names: Sequence[str], queues: Sequence[str], everything: bool, as_json: bool) -> None:
     """Let Python workers take from a paused queue again."""
     named = _named([*names, *queues], everything)
-    records = site.broker.records
+    records = _records(site)
     paused = records.all(PAUSED)
     if unknown := [queue for queue in named if queue not in paused and queue not in site.app.amqp.queues]:
         site.queues(unknown)  # Refuses a misspelt name.
@@ -53,6 +55,13 @@ def resume(site: Site, names: Sequence[str], queues: Sequence[str], everything: 
     for queue in changed:
         records.delete(PAUSED, queue)
     _report(chosen, changed, as_json, paused=False)
+
+
+def _records(site: Site) -> Records:
+    try:
+        return site.broker.records
+    except NotSupported as error:
+        raise NotSupported(f"{error}. With a ledger, use: hermes workers pause|resume") from error
 
 
 def _named(names: Sequence[str], everything: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """``emit``."""
 
+import contextlib
 import os
 import pickle
 import tempfile
@@ -16,11 +17,13 @@ from celery_hermes.cli.jsonl import parse_line, read_lines
 from celery_hermes.cli.output import json_option, note, print_json, progress, say
 from celery_hermes.cli.site import Site, pass_site
 from celery_hermes.cli.text import Duration, moment, parse_time, plural
+from celery_hermes.extension import hermes_of
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import SerializeError, UnknownPriority
 from kombu_hermes.formats import json_text
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY
+from kombu_hermes.stores.values import Item
 
 _SPOOL_IN_MEMORY = 16 * 1024 * 1024
 _BAD_LINES_SHOWN = 10
@@ -72,18 +75,18 @@ def emit(
         and site.broker.options.priority_of(queue) is None
     ):
         site.queues([queue])  # Refuses a misspelt name.
-    route = partial(_queue_for, site.broker, queue, DEFAULT_PRIORITY if priority is None else priority)
+    route = partial(_queue_for, site.broker, queue, priority)
     now = time.time()
     due = eta if countdown is None else now + countdown
     if type is not None and file is None:
         message = Message(type, _parse_payload(payload), id, now, due)
-        _emit_one(site.broker, message, route(None), dry_run, as_json)
+        _emit_one(site, message, route(type, None), dry_run, as_json)
     elif file is not None and type is None and id is None:
         # Checked messages wait in a spool of our own, because stdin cannot be read twice.
         with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
             total = _check_file(site.broker, file, spool, now, route, due)
             spool.seek(0)
-            _send_spool(site.broker, spool, total, dry_run, as_json)
+            _send_spool(site, spool, total, dry_run, as_json)
     else:
         raise CommandError("Give either a type with its payload and id, or --file.", BAD_USAGE)
 
@@ -95,20 +98,33 @@ def _parse_payload(payload: str | None) -> object:
         raise CommandError(f"Bad payload. {error}", BAD_USAGE) from None
 
 
-def _queue_for(broker: Broker, queue: str | None, priority: int, own_priority: int | None) -> str:
+def _queue_for(
+    broker: Broker, queue: str | None, priority: int | None, type: str, own_priority: int | None
+) -> str:
     if queue is not None and own_priority is None:
         return queue
     try:
-        return broker.options.queue_for(priority if own_priority is None else own_priority)
+        chosen = next(each for each in (own_priority, priority, DEFAULT_PRIORITY) if each is not None)
+        return broker.options.queue_for_type(type, chosen)
     except UnknownPriority as error:
         known = ", ".join(f"{number} ({queue})" for number, queue in broker.options.priorities.items())
         raise UnknownPriority(f"{error}. The priorities option has {known}.") from None
 
 
-def _emit_one(broker: Broker, message: Message, queue: str, dry_run: bool, as_json: bool) -> None:
-    item = broker.pack(queue, message)
+def _send(site: Site, message: Message, queue: str, item: Item) -> Message:
+    """Through the app's ledger, if it has one: RabbitRun's workers skip a job that has no row."""
+    # Not site.hermes, which imports the task modules: they may be what is broken.
+    hermes = hermes_of(site.app)
+    ledger = hermes.ledger if hermes else None
+    with ledger.sending(message, queue) if ledger else contextlib.nullcontext(message) as ready:
+        site.broker.store.put(queue, item if ready is message else site.broker.pack(queue, ready))
+    return ready
+
+
+def _emit_one(site: Site, message: Message, queue: str, dry_run: bool, as_json: bool) -> None:
+    item = site.broker.pack(queue, message)
     if not dry_run:
-        broker.store.put(queue, item)
+        message = _send(site, message, queue, item)
     if as_json:
         fields = {"id": message.id, "type": message.type, "queue": queue, "due": message.execute_at}
         print_json({"sent": int(not dry_run), **fields, "dry_run": dry_run})
@@ -122,7 +138,7 @@ def _check_file(
     file: IO[bytes],
     spool: IO[bytes],
     now: float,
-    route: Callable[[int | None], str],
+    route: Callable[[str, int | None], str],
     due: float | None,
 ) -> int:
     good = bad = 0
@@ -130,8 +146,8 @@ def _check_file(
         for number, line in read_lines(file, broker.options.max_message_bytes):
             try:
                 message, priority = parse_line(line, now, due)
-                queue = route(priority)
-                spool.write(pickle.dumps((number, queue, broker.pack(queue, message))))
+                queue = route(message.type, priority)
+                spool.write(pickle.dumps((number, message, queue, broker.pack(queue, message))))
                 good += 1
             except (SerializeError, UnknownPriority) as error:
                 note(f"Line {number}: {error}")
@@ -143,14 +159,14 @@ def _check_file(
     return good
 
 
-def _send_spool(broker: Broker, spool: IO[bytes], total: int, dry_run: bool, as_json: bool) -> None:
+def _send_spool(site: Site, spool: IO[bytes], total: int, dry_run: bool, as_json: bool) -> None:
     sent = last_line = 0
     try:
         with stop_between_steps() as check, progress("Sent", total) as advance:
             while sent < total and not dry_run:
                 check()
-                number, queue, item = pickle.load(spool)
-                broker.store.put(queue, item)
+                number, message, queue, item = pickle.load(spool)
+                _send(site, message, queue, item)
                 sent, last_line = sent + 1, number
                 advance()
     finally:

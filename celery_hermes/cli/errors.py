@@ -47,7 +47,13 @@ def _shorten(error: click.UsageError) -> click.ClickException:
         )
     if error.message.startswith("Usage:"):
         return error  # The help page of a group that was given no command.
-    return CommandError(error.format_message(), BAD_USAGE)
+    message = error.format_message()
+    takes_filters = error.ctx and any("--id" in param.opts for param in error.ctx.command.params)
+    if message.startswith("Got unexpected extra") and error.ctx and takes_filters:
+        # cancel takes no bare id on purpose: `cancel $UNSET --yes` would take everything.
+        is_emit = error.ctx.command.name == "emit"
+        message += ". Put the payload in quotes." if is_emit else ". Give it with --id, --queue or --type."
+    return CommandError(message, BAD_USAGE)
 
 
 def _show_warning(

@@ -27,8 +27,20 @@ AT_REST = (State.DELAYED, State.READY, State.FAILED)
 
 _MISSING = object()
 
+
+def _split_names(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
+    """As a worker's -Q does. An empty name is kept, so that an unset shell variable never means all."""
+    return [name for value in values for name in value.split(",")]
+
+
 queue_option = click.option(
-    "-Q", "--queue", "queues", multiple=True, metavar="NAME", help="Only this queue. May be repeated."
+    "-Q",
+    "--queue",
+    "queues",
+    multiple=True,
+    metavar="NAME",
+    callback=_split_names,
+    help="Only this queue. May be repeated, or a list such as high,low.",
 )
 
 

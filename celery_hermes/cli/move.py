@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
@@ -68,9 +67,10 @@ def move(
     counts = selection.counts if selection else _count_blindly(source, queues, wanted)
     known = {queue: _checked(source, queue, routes[queue]) for queue, _ in counts}
     transfer = Transfer(source, target, known, same_store)
-    for queue, route in known.items():
+    for queue in known:
         if not transfer.keeps_bytes(queue):
             warn(f"Bodies from {queue} will be rewritten in another format, without what only PHP reads.")
+    for route in dict.fromkeys(known.values()):
         if route != "celery" and target.options.priority_of(route) is None and not directory_of(target):
             warn(f"{route} is not in the target's priorities, so it is a queue of Celery's own, not PHP's.")
     where = "" if target is source else f" on {hide_password(split_query(to_url or '')[0])}"
@@ -87,7 +87,7 @@ def move(
 
 def _open_target(site: Site, url: str) -> Broker:
     """The options that describe the messages carry over. Those that describe the place do not."""
-    given: dict[str, Any] = {**split_query(site.url)[1], **site.transport_options}
+    given = site.given_options
     own = split_query(url)[1]
     carried = ({"priorities", "serializer"} & given.keys()) - own.keys()
     return site.open(url, {name: given[name] for name in carried})

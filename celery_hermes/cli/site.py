@@ -11,6 +11,7 @@ import click
 from celery_hermes.cli.errors import CommandError
 from kombu_hermes.broker import Broker
 from kombu_hermes.stores.filesystem.store import FilesystemStore
+from kombu_hermes.urls import split_query
 
 if TYPE_CHECKING:
     from celery_hermes.extension import Hermes
@@ -34,6 +35,11 @@ class Site:
         return ({"ssl": conf.broker_use_ssl} if conf.broker_use_ssl else {}) | (
             conf.broker_transport_options or {}
         )
+
+    @property
+    def given_options(self) -> dict[str, Any]:
+        """The URL's and the app's, without the defaults."""
+        return {**split_query(self.url)[1], **self.transport_options}
 
     @cached_property
     def broker(self) -> Broker:

@@ -42,6 +42,9 @@ def test_every_command_has_help_without_a_broker(cli):
         (["list", "--older-than", "3 days"], 2, "length of time"),
         (["list", "--limit", "0"], 2, "--limit"),
         (["cancel", "--state", "in_flight"], 2, "'in_flight' is not one of"),
+        (["cancel", "some-id"], 2, "Give it with --id"),
+        (["cancel", "--queue", "", "--yes"], 1, "no queue ''"),
+        (["emit", "job", "{a:", "1}"], 2, "in quotes"),
         (["emit"], 2, "Give either a type"),
         (["emit", "job", "{bad"], 2, "Bad payload"),
         (["emit", "job", "7"], 1, "must be a dict"),
@@ -69,6 +72,18 @@ def test_a_missing_broker_or_directory_is_named_and_not_made(cli, disk_url, dire
     assert "Name the broker first" in cli(Celery(set_as_current=False), "status", status=1).err
     assert f"{directory} does not exist" in cli(disk_url, "status", status=1).err
     assert not directory.exists()
+
+
+def test_queues_may_be_listed_with_commas_as_for_a_worker(disk):
+    assert [row["queue"] for row in disk.run("status", "-Q", "normal,high", "--json").json] == [
+        "normal",
+        "high",
+    ]
+
+
+def test_status_says_when_it_has_had_to_guess_phps_queues(cli, disk, disk_url):
+    assert "?priorities=" in cli(disk_url, "status").err
+    assert disk.run("status").err == ""
 
 
 def test_an_unknown_option_is_one_line_of_warning(cli, disk):

@@ -1,6 +1,7 @@
 """``celery hermes jobs`` and ``celery hermes workers``."""
 
 import functools
+import json
 
 import pytest
 
@@ -70,3 +71,18 @@ def test_a_missing_or_unreachable_ledger_is_one_line(cli, open_hermes, disk_url,
     app = open_hermes(f"sqlite:///{tmp_path}/missing/jobs.db").app
     [line] = cli(app, "workers", "list", status=1).err.splitlines()
     assert "Cannot use the ledger at sqlite:///" in line
+
+
+@pytest.mark.xdist_group("rabbitmq")
+def test_emit_gives_a_rabbitrun_job_its_row_and_its_types_queue(cli, open_hermes, sql, rabbit):  # noqa: F811
+    hermes = open_hermes(sql.url, rabbit.url("rabbitrun-amqp") + "?priorities=100:emails,90:texts")
+
+    assert cli(hermes.app, "emit", "texts", "--dry-run", "--json").json["queue"] == "texts"
+    assert cli(hermes.app, "emit", "texts", '{"to": 5}', "--json").json["id"] == "1"
+    cli(hermes.app, "emit", "--file", "-", input='{"type": "texts"}\n')
+
+    assert sql.jobs("id, queue, status") == [(1, "texts", "waiting"), (2, "texts", "waiting")]
+    assert [json.loads(rabbit.take("texts").body)["payload"] for _ in range(2)] == [
+        {"to": 5, "id": 1},
+        {"id": 2},
+    ]

@@ -1,6 +1,6 @@
 """A job ledger in SQLite, with no server to set up.
 
-    pip install 'kombu-hermes[ledger]'
+    pip install ".[ledger]"  # In a clone.
 
 Then, in this directory:
 

@@ -2,7 +2,7 @@
 
 To try it without an AWS account, start moto, which stands in for SQS:
 
-    pip install 'kombu-hermes[sqs]' 'moto[server]'
+    pip install ".[sqs]" "moto[server]"  # In a clone.
     moto_server -H 127.0.0.1 -p 5000 &
     export AWS_ENDPOINT_URL=http://127.0.0.1:5000 AWS_DEFAULT_REGION=us-east-1
     export AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing

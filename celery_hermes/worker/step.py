@@ -10,7 +10,9 @@ from celery.worker import state
 
 from celery_hermes.extension import hermes_of
 from celery_hermes.worker.control import keep_control_alive
+from celery_hermes.worker.full_store import start_without_room
 from celery_hermes.worker.gate import Gate
+from celery_hermes.worker.in_transit import keep_tasks_in_transit
 from celery_hermes.worker.intake import Intake
 from kombu_hermes.transport.delivery import Delivery
 from kombu_hermes.transport.session import Session
@@ -37,6 +39,8 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def create(self, consumer: Any) -> None:
         keep_control_alive(consumer)
+        keep_tasks_in_transit(consumer)
+        start_without_room(consumer)
 
     def shutdown(self, consumer: Any) -> None:
         self._gate.close()

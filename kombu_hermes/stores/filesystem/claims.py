@@ -80,7 +80,7 @@ class Held:
     def _leave(self) -> None:
         self._settled = True
         if self.crashes is not None:
-            files.remove(self._directory.returns + self._name)
+            self._directory.forget_returns(self._name)
 
     def _path_now(self) -> str:
         return f"{self._directory.processing}{int(time.time())}-{self._label}~{self._name}"

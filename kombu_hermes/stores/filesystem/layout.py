@@ -51,6 +51,13 @@ class QueueDirectory:
         with contextlib.suppress(OSError):  # On a full disk the message matters more than its reason.
             self.write(failed_path + names.REASON_SUFFIX, failure.to_bytes())
 
+    def forget_returns(self, name: str) -> None:
+        """Remove what a returned message left, also the reason from a move to failed that was cut short."""
+        with contextlib.suppress(OSError):
+            if not os.path.lexists(self.failed + name):
+                os.unlink(self.failed + name + names.REASON_SUFFIX)
+        files.remove(self.returns + name)
+
 
 class Layout:
     def __init__(self, root: str, options: FilesystemOptions) -> None:

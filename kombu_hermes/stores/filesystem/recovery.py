@@ -67,7 +67,7 @@ def _tidy_queue(directory: QueueDirectory) -> None:
         in_flight = {name.partition("~")[2] for name in files.names_in(directory.processing)}
         for name in counted:
             if name not in in_flight and not os.path.lexists(directory.new + name):
-                files.remove(directory.returns + name)
+                directory.forget_returns(name)
 
 
 def _remove_stale(directory: str) -> None:

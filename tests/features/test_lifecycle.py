@@ -11,6 +11,7 @@ from celery.exceptions import TaskRevokedError
 from kombu_hermes.stores.values import State
 from kombu_hermes.transport import revokes
 from tests.backends import each_backend
+from tests.features.tasks import TASKS
 
 both_stores = each_backend(only=("disk", "redis"))
 
@@ -84,3 +85,28 @@ def test_the_example(project):
     project.worker(pool="prefork")
     assert project.python("client.py").stdout == "add: 5\nlater: 2\nchord: 90\n"
     assert sorted(os.listdir(project.path / "queues")) == [".kombu", "celery"]
+
+
+@pytest.mark.parametrize("pool", ["prefork", pytest.param("gevent", marks=pytest.mark.long)])
+def test_disable_prefetch_leaves_tasks_in_the_store_while_every_slot_is_busy(
+    project, disk_url, open_broker, pool
+):
+    project.write_app(TASKS, disk_url, worker_disable_prefetch=True)
+    app = project.client()
+    for name in ("first", "second", "third"):
+        app.send_task("hold", [name])
+    worker = project.worker(pool=pool, concurrency=1)
+    assert project.wait_for_notes(1) == ["first"]
+    assert app.control.inspect([worker.name], timeout=30).reserved() == {worker.name: []}
+    assert open_broker(disk_url).store.counts("celery").ready == 2
+    project.open_gate("first")
+    assert project.wait_for_notes(2) == ["first", "second"]
+
+
+@pytest.mark.long
+@both_stores
+def test_a_worker_answers_after_the_one_whose_name_it_took_has_gone(project, write_app):
+    app = write_app()
+    old, new = (project.worker("-n", "same@test") for _ in range(2))
+    assert old.stop() == 0
+    new.wait_for(lambda: app.control.ping(["same@test"], timeout=1), timeout=30)

@@ -101,6 +101,7 @@ def test_a_script_that_never_closes_leaves_nothing(project, url, traces):
 def test_messages_expire_by_their_queue_or_by_themselves_but_tasks_do_not(connect, url):
     connection = connect(url)
     listener("brief", auto_delete=True, message_ttl=0.001)(connection).declare()
+    Queue("work", message_ttl=0.001, expires=0.001)(connection).declare()  # Durable, so both are ignored.
     publish(connection, 1, "brief")
     publish(connection, 2, expiration=0.001)
     publish(connection, 3, expiration=1000)

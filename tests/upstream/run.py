@@ -23,7 +23,9 @@ from tests.support.processes import free_port
 SUITES = {"kombu": "kombu", "tasks": "celery", "inspect": "celery", "canvas": "celery"}
 #: These test Redis's own backend, and the wording of a bug report.
 UNRELATED = "not test_task_redis_result_backend and not test_report_with_multiserver_result_backend"
-KNOWN = {}
+KNOWN = {
+    "test_Inspect::test_scheduled": "a delayed task waits in the store, where no worker sees it",
+}
 
 
 def download(project, work):
@@ -50,7 +52,11 @@ def run(source, suite, store, work, keyword="", only=()):
         disk = f"hermes://{home}/hermes"
         broker, backend, dead = {
             "disk": (disk, disk, f"hermes://{home}/log/not-a-directory"),
-            "redis": (redis.url("hermes-redis", 1), disk, f"hermes-redis://127.0.0.1:{free_port()}"),
+            "redis": (
+                redis.url("hermes-redis", 1),
+                redis.url("redis"),
+                f"hermes-redis://127.0.0.1:{free_port()}",
+            ),
             "stock": (redis.url("redis", 1), redis.url("redis"), f"redis://127.0.0.1:{free_port()}"),
         }[store]
         environment = {"TEST_BROKER": broker, "TEST_BACKEND": backend, "TEST_DEAD_BROKER": dead}

@@ -1,0 +1,20 @@
+import pytest
+from celery import Celery
+
+from kombu_hermes.transport import revokes
+from tests.support.project import close_pools
+
+
+@pytest.fixture
+def control(disk_url):
+    with Celery(broker=disk_url, set_as_current=False) as app:
+        yield app.control
+        close_pools(app)
+
+
+def test_only_a_revoke_by_id_to_every_worker_is_stored(control, disk_url, open_broker):
+    control.revoke("to one worker", destination=["worker@test"])
+    control.revoke_by_stamped_headers({"batch": "7"})
+    control.revoke("one")
+    control.revoke(["two", "three"], terminate=True)
+    assert open_broker(disk_url).records.all(revokes.TABLE).keys() == {"one", "two", "three"}

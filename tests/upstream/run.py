@@ -66,6 +66,7 @@ def run(source, suite, store, work, keyword="", only=()):
         subprocess.run(
             [
                 *(sys.executable, "-m", "pytest", "-v", "--timeout=300", f"--junitxml={home}/report.xml"),
+                *("-p", "celery.contrib.pytest"),
                 *("-k", f"{UNRELATED} and ({keyword})" if keyword else UNRELATED),
                 *([f"{file}::{name}" for name in only] or [file]),
             ],

@@ -66,12 +66,13 @@ def kill_producer(soak):
 def restart(soak):
     with _without_php_workers(soak), _with_failing_producers(soak):
         _sending_producer(soak)
-        began = time.monotonic()
+        # One that is shutting down may end during the outage, with an ack that it could not send.
+        began, before = time.monotonic(), set(soak.fleet.python)
         soak.site.server.kill()
         soak.pause(soak.random.choice(soak.plan.outages))
         soak.traffic.close()  # One that retried into the new server might send a message twice.
         soak.site.server.start()
-        for worker in soak.fleet.python:
+        for worker in before.union(soak.fleet.python):
             soak.accounts.strike(Blow("restart", worker, Span(began, time.monotonic())))
 
 

@@ -23,7 +23,7 @@ class LaravelFormat(Format):
     def decode(self, body: bytes, queue: str) -> Envelope:
         document = _load(body)
         job = read_job(document)
-        retries = max(0, int(numeric(document.get("attempts")) or 0) - _first_attempt(document))
+        retries = _retries(document)
         message = Message(
             job.type,
             job.payload,
@@ -73,6 +73,25 @@ def fell_due(body: bytes) -> float | None:
     return min(max(times), time.time()) if times else None
 
 
+def replayable(body: bytes) -> bytes:
+    """A failed job as it is, unless a worker would refuse it. Then it starts afresh, as by queue:retry."""
+    try:
+        document = _load(body)
+        retries = _retries(document)
+        policy = _policy(document, retries)
+        if policy.retry_until is not None:
+            is_spent = policy.retry_until < time.time()
+        else:
+            is_spent = policy.max_retries is not None and retries > policy.max_retries
+        if not is_spent:
+            return body
+        document |= {name: None for name in ("retryUntil", "timeoutAt") if name in document}
+        document["attempts"] = _first_attempt(document)
+        return json_text.dumps(document, for_php=False)
+    except SerializeError:
+        return body
+
+
 def _created(document: dict[str, Any]) -> float | None:
     return numeric(document.get("pushedAt", document.get("createdAt")))
 
@@ -87,6 +106,10 @@ def _load(body: bytes) -> dict[str, Any]:
 def _first_attempt(document: dict[str, Any]) -> int:
     """5.4 began both to count from 0 and to write a display name."""
     return int("id" in document and "displayName" not in document)
+
+
+def _retries(document: dict[str, Any]) -> int:
+    return max(0, int(numeric(document.get("attempts")) or 0) - _first_attempt(document))
 
 
 def _identity(document: dict[str, Any], body: bytes) -> str:
@@ -138,6 +161,10 @@ def _rules(properties: dict[str, Any]) -> dict[str, Any]:
             return int(unix_seconds(value))
         return None if isinstance(value, (writer.Protected, writer.Private)) else value
 
+    # A timeout that is no number kills every PHP worker that takes the job, whatever its tries.
+    for name in ("tries", "maxExceptions", "timeout", "retryUntil"):
+        if public(name) is not None and numeric(public(name)) is None:
+            raise SerializeError(f"Laravel's worker reads the property {name!r}, which must be a number")
     backoff = public("backoff")
     steps = backoff if isinstance(backoff, (list, tuple)) else [backoff]
     return {

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from kombu_hermes import Message, SerializeError
 from kombu_hermes.formats.base import JobPolicy
-from kombu_hermes.formats.laravel import LaravelFormat, fell_due
+from kombu_hermes.formats.laravel import LaravelFormat, fell_due, replayable
 from kombu_hermes.formats.php import writer
 from kombu_hermes.laravel import PhpObject, Private
 
@@ -181,6 +181,18 @@ def test_public_properties_set_the_rules_as_in_laravel():
     until = datetime.fromtimestamp(FAR, timezone.utc)
     properties = {"tries": 3, "backoff": [1, 5], "retryUntil": until, "timeout": Private(9)}
     assert decode(encode(EXPORT, properties)).policy == JobPolicy(2, (1, 5), FAR, None)
+
+
+@pytest.mark.parametrize("name", ["tries", "maxExceptions", "timeout", "retryUntil"])
+def test_a_rule_that_is_no_number_is_refused(name):
+    with pytest.raises(SerializeError, match=f"{name}.*must be a number"):
+        encode(EXPORT, {name: "30s"})
+
+
+def test_a_replay_keeps_the_bytes_of_a_job_that_can_still_run():
+    live = json.dumps(object_job(attempts=5, maxTries=1, retryUntil=FAR)).encode()
+    for body in (live, RECORDED["object-job"], RECORDED["string-job-released"], b"?"):
+        assert replayable(body) == body
 
 
 def test_an_object_job_needs_named_properties():

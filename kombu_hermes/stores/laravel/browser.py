@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kombu_hermes.formats.laravel import replayable
 from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.keys import KeyMap
@@ -35,9 +36,10 @@ class LaravelBrowser(Browser):
     def revive(self, stored: Stored) -> bool:
         if self._is_private(stored.queue):
             return self._private.revive(stored)
-        return stored.state in (State.DELAYED, State.FAILED) and self._pick(
-            stored, marks.original(stored.body)
-        )
+        job = marks.original(stored.body)
+        if stored.state is State.FAILED:
+            return self._pick(stored, replayable(job))
+        return stored.state is State.DELAYED and self._pick(stored, job)
 
     def seize(self, stored: Stored) -> Claim | None:
         if self._is_private(stored.queue):

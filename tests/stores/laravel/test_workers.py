@@ -63,6 +63,10 @@ def test_a_jobs_own_rules_are_honoured(laravel, laravel_url, project, broker):
     project.wait_until(lambda: len(reasons(broker)) == 5)
     assert sorted(project.notes()) == [["hang", 0], ["hang", 1], ["throw", 0], ["throw", 1], ["throw", 2]]
     assert sum("part of a chain" in reason for reason in reasons(broker)) == 1
+    for stored in list(broker.browser.scan("default", State.FAILED)):
+        if broker.unpack(stored).message.payload["open"] in ("spent", "late"):
+            assert broker.browser.revive(stored)
+    assert sorted(project.wait_for_notes(7)[5:]) == [["late", 0], ["spent", 0]]
 
 
 def test_php_runs_a_job_that_python_retried_or_died_with(laravel, laravel_url, project, redis_client):

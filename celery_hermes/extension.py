@@ -42,7 +42,7 @@ class Hermes(Sender):
             raise ConfigurationError(f"max_items must be a whole number, or 0 for no limit: {max_items!r}")
         if shutdown is not None and not isinstance(shutdown, (bool, str, os.PathLike)):
             raise ConfigurationError(f"shutdown must be True, a path or a key: {shutdown!r}")
-        if (earlier := hermes_of(app)) and earlier.handlers.types():
+        if (earlier := hermes_of(app)) and earlier._is_in_use():
             raise ConfigurationError("This app has a Hermes already: import that one")
         self.app: Celery = app
         self.forward_to = _forwarding(forward_to)
@@ -148,6 +148,11 @@ class Hermes(Sender):
         task = self.app.tasks[message.type]
         args, kwargs = ([], {}) if extension_of(task) else as_call(message.payload)
         task.apply(args, kwargs, task_id=message.id, priority=priority, headers={EAGER_MESSAGE: message})
+
+    def _is_in_use(self) -> bool:
+        """Whether another ``Hermes(app)`` would drop something that was set up here."""
+        settings = (self.forward_to, self.shutdown, self.max_items, self.ledger)
+        return bool(self.handlers.types() or any(settings) or self.hooks != Hooks())
 
     def _register_tasks(self, **_: Any) -> None:
         for type in self.handlers.types():

@@ -20,6 +20,7 @@ RetryDelay = float | timedelta | Callable[[int], float | timedelta]
 #: Celery's own retries and acks would work against the handler's.
 _RESERVED_OPTIONS = frozenset(
     {"name", "bind", "autoretry_for", "retry_on_worker_lost", "pydantic"}
+    | {"default_retry_delay", "retry_backoff", "retry_kwargs"}
     | {
         "acks_late",
         "acks_on_failure",
@@ -82,6 +83,8 @@ class Handlers:
         task_options: Mapping[str, Any],
     ) -> None:
         _check(function, max_retries, retry_delay, task_options)
+        if can_retry is not None and (not callable(can_retry) or inspect.isclass(can_retry)):
+            raise ConfigurationError(f"can_retry must be a function of (message, error): {can_retry!r}")
         for name, value in self.task_options(type).items():
             if task_options.get(name, value) != value:
                 raise ConfigurationError(f"The handlers of {type!r} are one task, but disagree on {name}")

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import inspect
 import logging
 import time
 import traceback
@@ -101,7 +102,7 @@ def _call(
     if killed_by is None:
         log(logging.INFO, "start")
         try:
-            outcome.value = handler.function(message)
+            outcome.value = _finished(handler.function(message))
         except Ignore:
             pass
         except Exception as error:
@@ -124,6 +125,15 @@ def _call(
     else:
         log(logging.WARNING, "retry", f"error={type(outcome.error).__name__} delay={outcome.delay:g}s")
     return outcome
+
+
+def _finished(value: Any) -> Any:
+    """A decorator can hide an async function or a generator from the check at registration."""
+    if inspect.iscoroutine(value):
+        value.close()
+    elif not (inspect.isgenerator(value) or inspect.isasyncgen(value)):
+        return value
+    raise HandlerFailed("The handler returned a coroutine or a generator, whose code has not run")
 
 
 def _store_setbacks(job: Job, outcomes: list[Outcome], is_sole: bool, patience: float) -> Exception:

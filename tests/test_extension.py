@@ -116,6 +116,17 @@ async def never_awaited(message):
     pass
 
 
+def never_iterated(message):
+    yield
+
+
+@pytest.mark.parametrize("function", [never_awaited, never_iterated])
+def test_a_wrapped_handler_whose_code_never_ran_has_failed(hermes, function):
+    hermes.handler("job")(lambda message: function(message))
+    with pytest.raises(HandlerFailed, match="has not run"):
+        hermes.emit("job")
+
+
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
@@ -125,6 +136,10 @@ async def never_awaited(message):
         (lambda hermes: hermes.handler("job", retry_delay="soon")(print), "retry_delay"),
         (lambda hermes: hermes.handler("job", autoretry_for=[OSError])(print), "autoretry_for"),
         (lambda hermes: hermes.handler("job", time_limit=2)(print), "disagree on time_limit"),
+        (lambda hermes: hermes.handler("job", retry_backoff=True)(print), "retry_backoff"),
+        (lambda hermes: hermes.handler("job", can_retry=OSError)(print), "can_retry"),
+        (lambda hermes: hermes.handler("job", can_retry=(OSError,))(print), "can_retry"),
+        (lambda hermes: Hermes(Hermes(Celery(set_as_current=False), forward_to="php").app), "already"),
         (lambda hermes: hermes.emit("for.php"), "needs a broker URL"),
         (lambda hermes: Hermes(hermes.app), "already"),
         (lambda hermes: Hermes(Celery(set_as_current=False), max_items=-1), "max_items"),

@@ -1,5 +1,7 @@
 """Producers that need no Celery app."""
 
+import contextlib
+import copy
 import logging
 import os
 import time
@@ -72,7 +74,10 @@ class BufferedEmitter(Sender):
         self._buffer: deque[tuple[Message, int]] = deque()
 
     def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
-        self._buffer.append((message, priority))
+        held = message
+        with contextlib.suppress(TypeError, RecursionError):  # The flush judges what cannot be copied.
+            held = copy.deepcopy(message)  # As in PHP, a later change to the payload is not sent.
+        self._buffer.append((held, priority))
         return message
 
     def flush(self) -> None:

@@ -108,6 +108,14 @@ def test_a_buffer_flushes_in_order_when_its_block_succeeds(emitter, stored):
     assert (types(stored()), types(stored("high"))) == (["first", "second"], ["urgent"])
 
 
+def test_a_buffer_sends_a_payload_as_it_was_when_emitted(emitter, stored):
+    payload = {"rows": []}
+    with BufferedEmitter(emitter) as buffer:
+        buffer.emit("job", payload)
+        payload["rows"].append(1)
+    assert [json.loads(body)["message"]["payload"] for body in stored()] == [{"rows": []}]
+
+
 def test_a_buffer_discards_when_its_block_raises(emitter, stored):
     with pytest.raises(KeyError), BufferedEmitter(emitter) as buffer:
         buffer.emit("job")

@@ -1,6 +1,7 @@
 """From a URL to an open connection: TCP, TLS, a unix socket, or the master that Sentinel names."""
 
 import dataclasses
+import os
 import re
 import ssl
 from typing import Any
@@ -138,6 +139,10 @@ def _tls_arguments(options: ConnectionOptions, *, wanted: bool) -> dict[str, Any
             )
         return None
     arguments = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **given, **(options.ssl or {})}
+    # redis-py would report this as a server that cannot be reached, and a worker would try for ever.
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if (path := arguments.get(name)) and not os.access(path, os.R_OK):
+            raise ConfigurationError(f"Bad value for the option {name!r}: cannot read that file")
     # redis-py checks the host's name by default only from 6.0.
     arguments.setdefault("ssl_check_hostname", arguments["ssl_cert_reqs"] != ssl.CERT_NONE)
     return arguments

@@ -27,6 +27,13 @@ def _table(value: Any) -> dict[Any, Any]:
     return dict(value)
 
 
+def _tcp_options(value: Any) -> dict[int, int]:
+    table = _table(value)
+    if not all(isinstance(each, int) for each in (*table, *table.values())):
+        raise ValueError("expected numbers, such as {socket.TCP_KEEPIDLE: 60}")
+    return table
+
+
 def _verify_mode(value: Any) -> ssl.VerifyMode:
     if isinstance(value, int):
         return ssl.VerifyMode(value)
@@ -66,7 +73,7 @@ class ConnectionOptions(Options):
     socket_timeout: float = option(10.0, positive_seconds)
     socket_connect_timeout: float = option(5.0, positive_seconds)
     socket_keepalive: bool = option(True, flag)
-    socket_keepalive_options: Mapping[int, int] | None = option(None, _table, in_url=False)
+    socket_keepalive_options: Mapping[int, int] | None = option(None, _tcp_options, in_url=False)
 
     master_name: str | None = option(None, _name)
     min_other_sentinels: int = option(0, _whole_number)

@@ -31,8 +31,9 @@ class Bell:
         os.set_blocking(self._writer, False)
 
     def ring(self) -> None:
+        # eventlet's os.write yields, and raises if another poller rings meanwhile. writev is left unpatched.
         with contextlib.suppress(BlockingIOError):
-            os.write(self._writer, b".")
+            os.writev(self._writer, [b"."])
 
     def silence(self) -> None:
         # eventlet's os.read waits on an empty pipe, whatever its mode. readv is left unpatched.

@@ -11,6 +11,16 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.xdist_group("sqs")
 
+RING_TWICE = """
+import eventlet
+eventlet.monkey_patch()
+from kombu_hermes.stores.sqs.poller import Bell
+
+bell = Bell()
+for ringing in [eventlet.spawn(bell.ring), eventlet.spawn(bell.ring)]:
+    ringing.wait()
+"""
+
 
 def start_long_poll(aws, store):
     """Leave the consumer having asked for one message of an empty queue."""
@@ -84,3 +94,9 @@ def test_polling_outlasts_an_outage_and_reports_a_refusal(aws, connect, caplog):
     aws.refuse("ReceiveMessage", "AccessDenied", 403)
     with pytest.raises(StoreError, match=r"SQS refused ReceiveMessage for '.*hermes': AccessDenied"):
         consume(store, ["hermes"])
+
+
+def test_two_pollers_can_ring_at_once_under_eventlet(project):
+    pytest.importorskip("eventlet")
+    done = project.python("-c", RING_TWICE)
+    assert done.returncode == 0, done.stderr

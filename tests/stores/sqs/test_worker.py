@@ -58,3 +58,4 @@ def test_a_bad_body_is_set_aside_and_a_long_task_keeps_its_message(aws, project,
     project.open_gate("finish")
     assert worker.stop() == 0
     assert (project.notes(), aws.tally("hermes")) == ([{"to": "žofia/x"}], (0, 0, 0))
+    assert "Traceback" not in worker.log

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import click
 
@@ -24,6 +24,9 @@ from kombu_hermes.formats import json_text
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY
 from kombu_hermes.stores.values import Item
+
+if TYPE_CHECKING:
+    from celery_hermes.ledger import Ledger
 
 _SPOOL_IN_MEMORY = 16 * 1024 * 1024
 _BAD_LINES_SHOWN = 10
@@ -84,7 +87,7 @@ def emit(
     elif file is not None and type is None and id is None:
         # Checked messages wait in a spool of our own, because stdin cannot be read twice.
         with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
-            total = _check_file(site.broker, file, spool, now, route, due)
+            total = _check_file(site, file, spool, now, route, due)
             spool.seek(0)
             _send_spool(site, spool, total, dry_run, as_json)
     else:
@@ -111,18 +114,28 @@ def _queue_for(
         raise UnknownPriority(f"{error}. The priorities option has {known}.") from None
 
 
-def _send(site: Site, message: Message, queue: str, item: Item) -> Message:
-    """Through the app's ledger, if it has one: RabbitRun's workers skip a job that has no row."""
+def _ledger(site: Site) -> "Ledger | None":
     # Not site.hermes, which imports the task modules: they may be what is broken.
     hermes = hermes_of(site.app)
-    ledger = hermes.ledger if hermes else None
+    return hermes.ledger if hermes else None
+
+
+def _pack(site: Site, message: Message, queue: str) -> Item:
+    if ledger := _ledger(site):
+        ledger.check(message, queue)
+    return site.broker.pack(queue, message)
+
+
+def _send(site: Site, message: Message, queue: str, item: Item) -> Message:
+    """Through the app's ledger, if it has one: RabbitRun's workers skip a job that has no row."""
+    ledger = _ledger(site)
     with ledger.sending(message, queue) if ledger else contextlib.nullcontext(message) as ready:
         site.broker.store.put(queue, item if ready is message else site.broker.pack(queue, ready))
     return ready
 
 
 def _emit_one(site: Site, message: Message, queue: str, dry_run: bool, as_json: bool) -> None:
-    item = site.broker.pack(queue, message)
+    item = _pack(site, message, queue)
     if not dry_run:
         message = _send(site, message, queue, item)
     if as_json:
@@ -134,7 +147,7 @@ def _emit_one(site: Site, message: Message, queue: str, dry_run: bool, as_json: 
 
 
 def _check_file(
-    broker: Broker,
+    site: Site,
     file: IO[bytes],
     spool: IO[bytes],
     now: float,
@@ -143,11 +156,11 @@ def _check_file(
 ) -> int:
     good = bad = 0
     with progress("Checking") as advance:
-        for number, line in read_lines(file, broker.options.max_message_bytes):
+        for number, line in read_lines(file, site.broker.options.max_message_bytes):
             try:
                 message, priority = parse_line(line, now, due)
                 queue = route(message.type, priority)
-                spool.write(pickle.dumps((number, message, queue, broker.pack(queue, message))))
+                spool.write(pickle.dumps((number, message, queue, _pack(site, message, queue))))
                 good += 1
             except (SerializeError, UnknownPriority) as error:
                 note(f"Line {number}: {error}")

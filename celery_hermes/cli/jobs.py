@@ -10,6 +10,7 @@ import click
 
 from celery_hermes.cli.confirm import confirm, confirmation_options
 from celery_hermes.cli.errors import BAD_USAGE, CommandError
+from celery_hermes.cli.filters import queue_option
 from celery_hermes.cli.output import json_option, note, print_json, print_json_list, print_rows, say
 from celery_hermes.cli.site import Site, pass_site
 from celery_hermes.cli.text import Duration, plural, printable
@@ -44,7 +45,7 @@ def _query_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--message-id", "message_ids", metavar="ID", multiple=True, help="A message's or task's id."
     )
-    @click.option("-Q", "--queue", "queues", metavar="QUEUE", multiple=True, help="In this queue.")
+    @queue_option
     @click.option("--type", "types", metavar="TYPE", multiple=True, help="Of this type or task name.")
     @click.option("--status", "statuses", type=_STATUSES, multiple=True, help="With this status.")
     @click.option("--owner", "owners", metavar="N", type=_ID, multiple=True, help="With this id_owner.")

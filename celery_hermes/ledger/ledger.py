@@ -14,7 +14,7 @@ from celery_hermes.ledger.monitor import Monitor
 from celery_hermes.ledger.outcomes import RETRY_SECONDS, Outcomes
 from celery_hermes.ledger.rows import Terms
 from celery_hermes.ledger.search import Query, Search
-from celery_hermes.ledger.sending import Sending
+from celery_hermes.ledger.sending import Sending, payload_to_number
 from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.formats.base import Format
 from kombu_hermes.formats.hermes import check_message
@@ -69,6 +69,11 @@ class Ledger:
         self._database.close()
 
     # For the emitter and the worker
+
+    def check(self, message: Message, queue: str) -> None:
+        """Raise SerializeError if ``sending`` would refuse the payload. Does not use the database."""
+        if isinstance(self._format(queue), RabbitRunFormat):
+            payload_to_number(message)
 
     def sending(self, message: Message, queue: str) -> contextlib.AbstractContextManager[Message]:
         """Record a message, and give the one to store. The row is removed if the block raises."""

@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -21,6 +22,18 @@ logger = logging.getLogger("celery_hermes")
 REST_SECONDS = 10
 
 _NO_TERMS = Terms()
+
+
+def payload_to_number(message: Message) -> dict[str, Any] | None:
+    """The payload that is to carry a new row's id, or None if this is the same job again."""
+    payload = {} if message.payload in (None, []) else message.payload
+    if not isinstance(payload, dict):
+        raise SerializeError("With a ledger, a RabbitRun payload must be an object: it carries the job's id")
+    if message.retries or ("id" in payload and str(payload["id"]) == message.id):
+        return None
+    if "id" in payload:
+        raise SerializeError('With a ledger, a RabbitRun payload cannot have an "id": that is the job\'s')
+    return payload
 
 
 class Sending:
@@ -40,16 +53,9 @@ class Sending:
     @contextlib.contextmanager
     def numbered(self, message: Message, queue: str) -> Iterator[Message]:
         """For RabbitRun's queues, where the row's id travels as ``payload.id``."""
-        payload = {} if message.payload in (None, []) else message.payload
-        if not isinstance(payload, dict):
-            raise SerializeError(
-                "With a ledger, a RabbitRun payload must be an object: it carries the job's id"
-            )
-        if message.retries or ("id" in payload and str(payload["id"]) == message.id):
-            yield message  # The same job again.
+        if (payload := payload_to_number(message)) is None:
+            yield message
             return
-        if "id" in payload:
-            raise SerializeError('With a ledger, a RabbitRun payload cannot have an "id": that is the job\'s')
         terms = self._terms.get()
         job_id = self._database.run(
             lambda connection: rows.insert(connection, self._database, message, queue, terms)

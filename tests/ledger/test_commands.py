@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.cli.conftest import cli  # noqa: F401
-from tests.ledger.conftest import run, send
+from tests.ledger.conftest import RABBITRUN, run, send
 
 
 @pytest.fixture
@@ -29,6 +29,7 @@ def test_search_shows_a_table_without_payloads_or_escapes(command, ledger):
     [job] = command("jobs", "search", "--contains", "hunter2", "--json").json
     assert (job["payload"], type(job["start_at"])) == ('{"password":"hunter2"}', float)
     assert "More jobs match" in command("jobs", "search", "--limit", 1).err
+    assert len(command("jobs", "search", "-Q", "other,hermes", "--json").json) == 2
     assert "No job matches" in command("jobs", "search", "--owner", 8).err
 
 
@@ -86,3 +87,10 @@ def test_emit_gives_a_rabbitrun_job_its_row_and_its_types_queue(cli, open_hermes
         {"to": 5, "id": 1},
         {"id": 2},
     ]
+
+
+def test_emit_finds_what_the_ledger_would_refuse_before_it_sends(cli, open_hermes, sql):  # noqa: F811
+    app = open_hermes(sql.url, RABBITRUN).app
+    lines = '{"type": "emails"}\n{"type": "emails", "payload": {"id": 5}}\n'
+    assert "Line 2: With a ledger" in cli(app, "emit", "--file", "-", "--dry-run", input=lines, status=1).err
+    assert "must be an object" in cli(app, "emit", "emails", "[1]", "--dry-run", status=1).err

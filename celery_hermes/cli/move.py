@@ -67,8 +67,9 @@ def move(
     counts = selection.counts if selection else _count_blindly(source, queues, wanted)
     known = {queue: _checked(source, queue, routes[queue]) for queue, _ in counts}
     transfer = Transfer(source, target, known, same_store)
-    for queue in known:
-        if not transfer.keeps_bytes(queue):
+    for queue, route in known.items():
+        is_replay = selection is None and target is source and queue == f"{route}-failed"
+        if not is_replay and not transfer.keeps_bytes(queue):
             warn(f"Bodies from {queue} will be rewritten in another format, without what only PHP reads.")
     for route in dict.fromkeys(known.values()):
         if route != "celery" and target.options.priority_of(route) is None and not directory_of(target):

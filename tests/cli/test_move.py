@@ -264,3 +264,11 @@ def test_without_a_browser_a_refused_message_returns_and_a_lane_is_kept(queues_a
     sqs.run("move", "--to-url", other.url + "&max_message_bytes=500", "--yes", status=1)
     assert [each.lane for each in other.stored("ready", "celery")] == [4]
     assert sqs.tally("celery") == (1, 0, 0, 0)
+
+
+@pytest.mark.xdist_group("rabbitmq")
+def test_a_failed_rabbitrun_job_is_replayed_as_it_was_with_no_warning(queues_at, rabbit):
+    queues, body = queues_at(rabbit.url("rabbitrun-amqp")), b'{"id":7,"payload":{},"queue":"normal"}'
+    queues.put_bytes(body, "normal-failed")
+    assert "Warning" not in queues.run("move", "-Q", "normal-failed", "--to-queue", "normal", "--yes").err
+    assert rabbit.take("normal").body == body

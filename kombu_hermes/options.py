@@ -143,6 +143,9 @@ class Options:
         """Where an emitter sends. Only RabbitRun lets the type decide."""
         return self.queue_for(priority)
 
+    def check_php_queue(self, queue: str, setting: str) -> None:
+        """Raise ConfigurationError if PHP could not read a queue of this name."""
+
     def shared_queues(self) -> list[str]:
         """Highest priority first."""
         return sorted(self._numbers, key=self._numbers.__getitem__, reverse=True)

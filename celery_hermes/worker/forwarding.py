@@ -19,6 +19,7 @@ def check_forwarding(hermes: Hermes, options: Options) -> None:
         if priority not in options.priorities:
             raise ConfigurationError(f"forward_to has the priority {priority}, which is not in 'priorities'")
     for queue in _targets(hermes):
+        options.check_php_queue(queue, "forward_to")
         if queue in hermes.app.amqp.queues.consume_from:
             raise ConfigurationError(
                 f"forward_to names {queue!r}, which this worker consumes, so messages would circle. "

@@ -108,11 +108,12 @@ def test_the_usual_flags_choose_among_shared_queues(project, write_app, queues, 
     [
         ('forward_to="high"', "", "'high', which this worker consumes"),
         ('forward_to={5: "php"}', "", "priority 5"),
+        ('forward_to="hermes:php"', "", "forward_to: PHP cannot use the queue name"),
         ("", 'hermes.handler("plain")(print)', "both a handler and a plain task"),
         ("", 'app.conf.broker_url = "memory://"', "needs a broker URL such as"),
         ("", 'app.conf.broker_transport_options = {"fsync": "perhaps"}', "'fsync'"),
     ],
-    ids=["loop", "priority", "twice", "broker", "option"],
+    ids=["loop", "priority", "name", "twice", "broker", "option"],
 )
 def test_a_mistake_stops_the_worker_with_one_line(project, write_app, arguments, source, complaint):
     write_app(APP + source, arguments)

@@ -14,16 +14,12 @@ import contextlib
 import functools
 import json
 import os
-import re
 
-from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.stores.filesystem import files, names
 from kombu_hermes.stores.filesystem.options import FilesystemOptions
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure
 
 SHUTDOWN_FILE = "shutdown"
-
-_is_hermes_name = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,254}").fullmatch
 
 
 class QueueDirectory:
@@ -70,17 +66,15 @@ class Layout:
         self._options = options
         self.queue = functools.lru_cache(maxsize=1024)(self._locate)
         for queue in options.shared_queues():
-            if not _is_hermes_name(queue):
-                raise ConfigurationError(
-                    f"Bad value for the option 'priorities': PHP cannot use the queue name {queue!r}. "
-                    "Use letters, digits, '_', '-' and, after the first character, '.'"
-                )
+            options.check_php_queue(queue, "the option 'priorities'")
 
     def _locate(self, queue: str) -> QueueDirectory:
         if queue.startswith(TRANSIENT_PREFIX):
             writer = files.Writer(self._options, durable=False)
             return QueueDirectory(f"{self.transient}{names.digest(queue)}/", writer)
-        if _is_hermes_name(queue) and (queue != SHUTDOWN_FILE or queue in self._options.shared_queues()):
+        if names.is_hermes_queue(queue) and (
+            queue != SHUTDOWN_FILE or queue in self._options.shared_queues()
+        ):
             return QueueDirectory(f"{self.root}{queue}/", self.writer)
         return QueueDirectory(f"{self._renamed}{names.digest(queue)}/", self.writer, queue)
 
@@ -88,7 +82,7 @@ class Layout:
         found = [
             name
             for name in files.names_in(self.root)
-            if _is_hermes_name(name) and os.path.isdir(f"{self.root}{name}/new")
+            if names.is_hermes_queue(name) and os.path.isdir(f"{self.root}{name}/new")
         ]
         for name in files.names_in(self._renamed):
             if label := files.read_if_present(f"{self._renamed}{name}/name"):

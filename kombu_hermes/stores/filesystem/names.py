@@ -14,6 +14,7 @@ LONGEST = 200
 # One more digit would sort first, and PHP stops at the first name that is not yet due.
 _LATEST_DUE = 9_999_999_999.0
 
+is_hermes_queue = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,254}").fullmatch
 _match_usual = re.compile(r"[0-9]{10}\.[0-9]{6}-[0-9a-f]{16}(?:\.p([0-9]))?\.json").fullmatch
 _match_number = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII).match
 _match_owner = re.compile(r"[0-9]+-py([0-9a-f]{16})\.[0-9]+~").match

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.options import Options, flag, option
+from kombu_hermes.stores.filesystem import names
 
 
 def _mode(owner_needs: int, value: Any) -> int:
@@ -24,6 +25,13 @@ class FilesystemOptions(Options):
     fsync: bool = option(False, flag)
     dir_mode: int | None = option(None, functools.partial(_mode, 0o700))
     file_mode: int | None = option(None, functools.partial(_mode, 0o600))
+
+    def check_php_queue(self, queue: str, setting: str) -> None:
+        if not names.is_hermes_queue(queue):
+            raise ConfigurationError(
+                f"Bad value for {setting}: PHP cannot use the queue name {queue!r}. "
+                "Use letters, digits, '_', '-' and, after the first character, '.'"
+            )
 
 
 def root_of(url: str) -> str:

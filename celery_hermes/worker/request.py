@@ -1,6 +1,7 @@
 """Tells the store why a task's message is rejected, which Celery's ack and reject cannot say."""
 
 import functools
+import threading
 import traceback
 from typing import Any
 
@@ -17,16 +18,23 @@ from kombu_hermes.stores.values import Failure
 #: A requeue after one of these counts towards ``max_deliveries``.
 _CRASHES = (WorkerLostError, TimeLimitExceeded, MemoryError, SystemExit, KeyboardInterrupt)
 
+#: In a warm shutdown two of prefork's threads report the same time limit, and each would store a retry.
+_settling = threading.RLock()
+
 
 class Settling(Request):  # type: ignore[misc]
     def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
         error = exc_info.exception
-        self._explain(error.exc if isinstance(error, ExceptionWithTraceback) else error, exc_info.traceback)
+        with _settling:
+            self._explain(
+                error.exc if isinstance(error, ExceptionWithTraceback) else error, exc_info.traceback
+            )
         return super().on_failure(exc_info, *args, **kwargs)
 
     def on_timeout(self, soft: bool, timeout: float) -> Any:
         if not soft:
-            self._explain(TimeLimitExceeded(timeout), None)
+            with _settling:
+                self._explain(TimeLimitExceeded(timeout), None)
         return super().on_timeout(soft, timeout)
 
     def _explain(self, error: BaseException, trace: str | None) -> None:

@@ -82,3 +82,26 @@ def test_sigterm_finishes_the_current_message_and_returns_the_rest(project, writ
     assert worker.wait() == 0
     assert project.notes() == ["start", "end"]
     assert queues.tally() == (3, 0, 0, 0)
+
+
+@pytest.mark.long
+@each_backend(only=["disk"])
+def test_a_time_limit_during_a_warm_shutdown_stores_one_retry(project, write_app, queues):
+    write_app(
+        """
+        hermes.on_error(lambda message, error: time.sleep(0.3))  # Widens the race.
+
+        @hermes.handler("job", time_limit=2, max_retries=1)
+        def job(message):
+            note("start")
+            gate("never")
+        """
+    )
+    queues.emit("job")
+    worker = project.worker(pool="prefork", concurrency=1)
+    project.wait_for_notes(1)
+
+    worker.send(signal.SIGTERM)
+
+    assert worker.wait() == 0
+    assert queues.tally() == (0, 1, 0, 0)

@@ -77,9 +77,7 @@ def _add_caveat(site: Site, rows: Sequence[QueueStatus]) -> None:
     broker = site.broker
     if not site.has_app and "priorities" not in site.given_options:
         default = ", ".join(broker.options.shared_queues())
-        note(
-            f"If PHP has other queues than {default}, give -A, or add ?priorities=110:high,100:low to the URL."
-        )
+        note(f"If PHP has queues besides {default}, give -A, or add ?priorities=110:high,100:low to the URL.")
     if is_rabbitmq(broker):
         note("RabbitMQ tells no ages or messages in flight. For other queues, give --queue.")
     elif broker.store.browser is None:

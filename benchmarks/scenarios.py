@@ -48,8 +48,8 @@ SCENARIOS = {
         Scenario(
             "drain", "kombu drain and ack, {:,} messages", "messages:drain", _ALL + _FLOORS, 5000, 200, 5
         ),
-        Scenario("tasks", "{:,} no-op tasks on a prefork worker", "tasks:throughput", _ALL, 4000, 200),
-        Scenario("latency", "Idle latency of {:,} tasks", "tasks:latency", _ALL, 300, 20),
+        Scenario("tasks", "{:,} no-op tasks on a prefork worker", "tasks:throughput", _ALL, 4000, 200, 5),
+        Scenario("latency", "Idle latency of {:,} tasks", "tasks:latency", _ALL, 300, 20, 7),
         Scenario(
             "bare-latency",
             "Idle latency of {:,} bare SADD or LPUSH commands",

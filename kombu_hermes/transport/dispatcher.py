@@ -46,6 +46,8 @@ class _Group:
     buffer: deque[Claim] = field(default_factory=deque)
     look_at: float | None = None  # When to look again, whatever the store says.
     was_empty: bool = False
+    gather_until: float = 0.0
+    is_gathering: bool = False
 
 
 class Dispatcher:
@@ -63,6 +65,8 @@ class Dispatcher:
         self.paused = self._paused_now
         #: Log the store's errors and wait for its repair, where raising would end or restart a worker.
         self.patient = False
+        #: For this long after a claim, the next one waits for half of the prefetch to be free.
+        self.gather_seconds = 0.0
         #: How many more messages that need an ack may be delivered now, whatever the prefetch.
         self.allowance: Callable[[], int] | None = None
 
@@ -129,7 +133,7 @@ class Dispatcher:
 
     def _next_claim(self, group: _Group, *, refreshed: bool) -> Claim | None:
         """The first of the group's buffer, which is filled if need be."""
-        group.was_empty = False
+        group.was_empty = group.is_gathering = False
         if group.look_at is not None:
             if time.monotonic() < group.look_at:
                 return None
@@ -141,12 +145,17 @@ class Dispatcher:
         if not group.buffer:
             if not group.queues or not (room := most if group.no_ack else holdings.room(most)):
                 return None
+            if room < min(most, holdings.prefetch // 2) and time.monotonic() < group.gather_until:
+                group.is_gathering = not holdings.has_room(min(most, holdings.prefetch // 2))
+                if group.is_gathering:
+                    return None
             if not refreshed and len(group.queues) > 1:  # Strict order needs the latest news.
                 self._refresh()
             claims = self._store.claim(group.queues, room)
             if not claims:
                 group.was_empty = True
                 return None
+            group.gather_until = time.monotonic() + self.gather_seconds if len(claims) == room else 0.0
             holdings.claims.update(claims)
             group.buffer.extend(claims)
         claim = group.buffer[0]
@@ -177,7 +186,8 @@ class Dispatcher:
     def idle_seconds(self) -> float:
         """How long to sleep after a step that found nothing to do, unless woken."""
         now = time.monotonic()
-        seconds = min((each.look_at - now for each in self._groups if each.look_at), default=_LONGEST_SLEEP)
+        moments = [each.gather_until if each.is_gathering else each.look_at for each in self._groups]
+        seconds = min((moment - now for moment in moments if moment), default=_LONGEST_SLEEP)
         if empty := [queue for group in self._groups if group.was_empty for queue in group.queues]:
             seconds = min(seconds, self._store.idle_seconds(empty))
         return max(seconds, 0.0)

@@ -10,6 +10,8 @@ from kombu_hermes.transport.waiter import Waiter
 
 #: The longest that deliveries keep the loop from its other work.
 SLICE_SECONDS = 0.005
+#: Quick tasks would otherwise cost a claim each, as every ack frees one place.
+GATHER_SECONDS = 0.003
 
 
 class LoopDriver:
@@ -22,6 +24,7 @@ class LoopDriver:
         self._alarm: Any = None
         self._alarm_at = math.inf
         self._is_open = True
+        dispatcher.gather_seconds = GATHER_SECONDS
         hub.add_reader(waiter.fileno(), self._on_wake)
 
     def _on_wake(self) -> None:

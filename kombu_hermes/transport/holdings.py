@@ -1,6 +1,7 @@
 """The claims that one channel holds, from the store's hand to their settling."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 from kombu_hermes.errors import StoreError, StoreUnavailable, fingerprint
@@ -9,6 +10,8 @@ from kombu_hermes.stores.values import Claim, Failure
 from kombu_hermes.transport.complaints import Complaints, logger
 
 Settlement = Callable[[Store, Claim], None]
+
+_ANY = -math.inf
 
 
 def ack(store: Store, claim: Claim) -> None:
@@ -40,7 +43,7 @@ class Holdings:
         self._wake = wake
         self._complaints = complaints
         self._tags = itertools.count(1)
-        self._wants_room = False
+        self._wanted_room: float | None = None  # The settling that frees this much wakes the consumer.
         self.prefetch = 0
         self.claims: set[Claim] = set()
         self.lost: set[Claim] = set()
@@ -51,14 +54,19 @@ class Holdings:
 
     def room(self, most: int) -> int:
         """How many more claims the prefetch allows. After a 0, the next settling wakes the consumer."""
-        self._wants_room = True  # Before looking, or a settling in between would go unnoticed.
+        self._wanted_room = _ANY  # Before looking, or a settling in between would go unnoticed.
         room = 0 if self.suspect else min(most, self.prefetch - len(self.claims)) if self.prefetch else most
-        self._wants_room = room <= 0
+        self._wanted_room = _ANY if room <= 0 else None
         return max(room, 0)
+
+    def has_room(self, wanted: int) -> bool:
+        """After a no, the settling that frees so much wakes the consumer."""
+        self._wanted_room = wanted
+        return self.prefetch - len(self.claims) >= wanted
 
     def is_alone(self) -> bool:
         """After a no, the next settling wakes the consumer."""
-        self._wants_room = True
+        self._wanted_room = _ANY
         return len(self.claims) == 1
 
     def tag(self, claim: Claim) -> int:
@@ -82,8 +90,8 @@ class Holdings:
         self.lost.discard(claim)
         if claim is self.suspect:
             self.suspect = None
-        if self._wants_room:
-            self._wants_room = False
+        if (wanted := self._wanted_room) is not None and self.prefetch - len(self.claims) >= wanted:
+            self._wanted_room = None
             self._wake()
 
     def retry(self, store: Store) -> None:

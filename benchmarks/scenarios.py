@@ -57,8 +57,9 @@ SCENARIOS = {
             ("hermes-redis", "redis"),
             300,
             20,
+            7,
         ),
-        Scenario("idle", "A worker that idles for {:,} s", "footprint:idle", _EVENTED, 10, 1, 1),
+        Scenario("idle", "A worker that idles for {:,} s", "footprint:idle", _EVENTED, 10, 1),
         Scenario(
             "delayed", "Worker growth with {:,} delayed tasks", "footprint:delayed", _EVENTED, 50_000, 200, 1
         ),
@@ -91,6 +92,14 @@ SCENARIOS = {
         ),
         # Last, since the filesystem is busy for a while after a million files are deleted.
         Scenario("backlog-small", _BACKLOG, "backlog:drain", ("hermes", "redis", "filesystem"), 1000, 100),
+        Scenario(
+            "backlog-flushed",
+            _BACKLOG + ", flushed to disk",
+            "backlog:flush_then_drain",
+            ("hermes",),
+            1000,
+            100,
+        ),
         Scenario("backlog-medium", _BACKLOG, "backlog:drain", ("hermes",), 100_000, 500, 1),
         Scenario("backlog-large", _BACKLOG, "backlog:work_then_drain", ("hermes",), 1_000_000, 5000, 1),
     )

@@ -48,6 +48,7 @@ def _on_disk(title: str, scenario: str, metric: str, limit: float, against: tupl
 
 
 _SMALL = ("backlog-small", "hermes")
+_FLUSHED = ("backlog-flushed", "hermes")
 
 TARGETS = [
     *_against_stock("Publish rate", "publish", "rate", 2.5, 1.5),
@@ -68,6 +69,7 @@ TARGETS = [
         "Rate at the medium backlog, to redis://", "backlog-medium", "rate", 3, ("backlog-small", STOCK)
     ),
     _on_disk("Rate at the large backlog, to the small", "backlog-large", "rate", 0.5, _SMALL),
+    _on_disk("Rate at the large backlog, to the small, flushed", "backlog-large", "rate", 0.5, _FLUSHED),
     _on_disk("Memory at the large backlog, to idle", "backlog-large", "memory", 2, ("idle", "hermes")),
     # Celery's own default timeout for a reply.
     _on_disk("Slowest ping at the large backlog", "backlog-large", "control", 1000, None),

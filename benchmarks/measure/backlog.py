@@ -20,6 +20,13 @@ def drain(trial: Trial) -> Figures:
     return _drain(trial)
 
 
+def flush_then_drain(trial: Trial) -> Figures:
+    """A deep backlog is old enough to have reached the disk, which can make deleting dearer."""
+    _fill(trial)
+    os.sync()
+    return _drain(trial)
+
+
 def work_then_drain(trial: Trial) -> Figures:
     _fill(trial)
     waits: list[float] = []

@@ -4,7 +4,11 @@ import pytest
 from kombu.asynchronous import Hub
 
 from kombu_hermes.transport import event_loop
-from tests.transport.helpers import Inbox, both_stores, publish
+from tests.backends import each_backend
+from tests.transport.helpers import Inbox, publish
+
+#: On disk, each claim is for one message.
+batching = each_backend(only=["redis_zset"])
 
 
 @pytest.fixture
@@ -31,7 +35,7 @@ def full_inbox(connection, hub):
     return inbox
 
 
-@both_stores
+@batching
 def test_quick_acks_share_one_claim(connect, url, hub, monkeypatch):
     monkeypatch.setattr(event_loop, "GATHER_SECONDS", 600)
     inbox = full_inbox(connect(url), hub)
@@ -44,7 +48,7 @@ def test_quick_acks_share_one_claim(connect, url, hub, monkeypatch):
     assert spin(hub, lambda: len(inbox) == 12)
 
 
-@both_stores
+@batching
 def test_one_free_place_is_filled_when_no_more_acks_come(connect, url, hub, monkeypatch):
     monkeypatch.setattr(event_loop, "GATHER_SECONDS", 0.2)
     inbox = full_inbox(connect(url), hub)

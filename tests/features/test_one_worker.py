@@ -6,6 +6,7 @@ import time
 import urllib.request
 from datetime import datetime, timedelta, timezone
 
+import celery
 import pytest
 from celery import chain, chord, group
 from celery.exceptions import (
@@ -17,6 +18,7 @@ from celery.exceptions import (
 
 from kombu_hermes.stores.values import State
 from tests.support.processes import free_port, is_listening
+from tests.support.waiting import wait_until
 
 WAIT = 30
 
@@ -101,8 +103,10 @@ def test_a_delayed_task_is_in_no_worker_and_can_be_revoked(site, app, open_broke
     app.send_task("now").get(WAIT)
     assert app.control.inspect([name], timeout=WAIT).scheduled() == {name: []}
     result.revoke()
-    with pytest.raises(TaskRevokedError):
-        result.get(WAIT)
+    wait_until(lambda: result.id in app.control.inspect([name], timeout=WAIT).revoked()[name])
+    if celery.VERSION >= (5, 6):  # Before, Celery stores the state only when the task is due.
+        with pytest.raises(TaskRevokedError):
+            result.get(WAIT)
     assert [each for each in browser.scan("celery", State.DELAYED) if result.id.encode() in each.body]
 
 

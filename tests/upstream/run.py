@@ -26,9 +26,6 @@ UNRELATED = "not test_task_redis_result_backend and not test_report_with_multise
 KNOWN = {
     "test_Inspect::test_scheduled": "a delayed task waits in the store, where no worker sees it",
     "test_chord::test_chord_on_error": "it reads the Redis backend's keys",
-    "test_chain::test_chord_header_id_duplicated_on_rabbitmq_msg_duplication[redis-group-ids]": (
-        "it reads the Redis backend's keys"
-    ),
 }
 
 

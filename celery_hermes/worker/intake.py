@@ -1,7 +1,6 @@
 """The first look at each delivery: run it, forward it, or move it to failed."""
 
 import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -123,11 +122,8 @@ def _reason(error: Exception | None) -> str:
 
 
 def _apply_policy(delivery: Delivery, policy: JobPolicy) -> None:
-    if policy.retry_until is not None:
-        if time.time() > policy.retry_until:
-            raise SerializeError("The job's retryUntil has passed")
-    elif policy.max_retries is not None and delivery.envelope.message.retries > policy.max_retries:
-        raise SerializeError("The job has been attempted more often than its maxTries")
+    if refusal := policy.refusal(delivery.envelope.message.retries):
+        raise SerializeError(refusal)
     if policy.timeout:
         delivery.headers["timelimit"] = [policy.timeout, None]
 

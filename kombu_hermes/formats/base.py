@@ -1,5 +1,6 @@
 """What every envelope format offers."""
 
+import time
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -18,6 +19,14 @@ class JobPolicy:
     backoff: tuple[float, ...] = ()  # Seconds before each retry; the last one repeats.
     retry_until: float | None = None  # While set, it replaces max_retries.
     timeout: float | None = None
+
+    def refusal(self, retries: int) -> str | None:
+        """Why a job with so many retries may not start now, if so."""
+        if self.retry_until is not None:
+            return "The job's retryUntil has passed" if time.time() > self.retry_until else None
+        if self.max_retries is not None and retries > self.max_retries:
+            return "The job has been attempted more often than its maxTries"
+        return None
 
 
 @dataclass(slots=True)

@@ -78,12 +78,7 @@ def replayable(body: bytes) -> bytes:
     try:
         document = _load(body)
         retries = _retries(document)
-        policy = _policy(document, retries)
-        if policy.retry_until is not None:
-            is_spent = policy.retry_until < time.time()
-        else:
-            is_spent = policy.max_retries is not None and retries > policy.max_retries
-        if not is_spent:
+        if not _policy(document, retries).refusal(retries):
             return body
         document |= {name: None for name in ("retryUntil", "timeoutAt") if name in document}
         document["attempts"] = _first_attempt(document)

@@ -145,10 +145,10 @@ class Dispatcher:
         if not group.buffer:
             if not group.queues or not (room := most if group.no_ack else holdings.room(most)):
                 return None
-            if room < min(most, holdings.prefetch // 2) and time.monotonic() < group.gather_until:
-                group.is_gathering = not holdings.has_room(min(most, holdings.prefetch // 2))
-                if group.is_gathering:
-                    return None
+            batch = min(most, holdings.prefetch // 2)
+            if room < batch and time.monotonic() < group.gather_until and not holdings.has_room(batch):
+                group.is_gathering = True
+                return None
             if not refreshed and len(group.queues) > 1:  # Strict order needs the latest news.
                 self._refresh()
             claims = self._store.claim(group.queues, room)

@@ -1,13 +1,36 @@
-"""The Celery side of kombu-hermes. Importing this prepares the workers that use one of its transports."""
+"""The Celery side of kombu-hermes. Importing this prepares the workers that use one of its transports.
+
+Every ``celery`` command imports this package through an entry point, so the rest is loaded on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from celery import signals
 
-from celery_hermes import worker
-from celery_hermes.errors import HandlerFailed
-from celery_hermes.extension import Hermes
+if TYPE_CHECKING:
+    from celery_hermes.errors import HandlerFailed as HandlerFailed
+    from celery_hermes.errors import TaskAbandoned as TaskAbandoned
+    from celery_hermes.extension import Hermes as Hermes
 
-__all__ = ["HandlerFailed", "Hermes"]
+_MODULES = {"HandlerFailed": "errors", "Hermes": "extension", "TaskAbandoned": "errors"}
+__all__ = list(_MODULES)
 
-signals.celeryd_init.connect(worker.before_queues_are_chosen)
-signals.worker_init.connect(worker.prepare)
-signals.worker_process_init.connect(worker.prepare_pool_process)
+if not TYPE_CHECKING:  # A type checker would accept any name from a module that has __getattr__.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def _before_queues_are_chosen(instance: Any, **_: Any) -> None:
+    importlib.import_module(f"{__name__}.worker.setup").before_queues_are_chosen(instance)
+
+
+def _prepare_worker(sender: Any, **_: Any) -> None:
+    importlib.import_module(f"{__name__}.worker.setup").prepare(sender)
+
+
+signals.celeryd_init.connect(_before_queues_are_chosen)
+signals.worker_init.connect(_prepare_worker)

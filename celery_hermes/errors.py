@@ -1,15 +1,29 @@
-"""How a handler's task ends when it has no single exception of its own."""
+"""This layer's errors, and any error as text."""
+
+import traceback
+
+from celery.exceptions import TimeLimitExceeded
 
 from kombu_hermes.errors import HermesError
+from kombu_hermes.stores.values import Failure
 
 
 class HandlerFailed(HermesError):
     """A handler returned False, or one of a type's several handlers failed for good."""
 
 
-class FailureStored(HandlerFailed):
-    """The pool process has put a copy in failed, so the worker acks the original."""
+class TaskAbandoned(HermesError):
+    """The worker gave up on a task that did not raise. Its message is in failed."""
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, TimeLimitExceeded) and error.args:
+        return f"TimeLimitExceeded: It ran past its time limit of {error.args[0]} s"
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # The error's own __str__ is broken.
+        return type(error).__name__
+
+
+def failure_of(error: BaseException) -> Failure:
+    return Failure(describe(error), "".join(traceback.format_exception(error)))

@@ -1,7 +1,6 @@
 """``Hermes(app)``."""
 
 import contextlib
-import functools
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -9,16 +8,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from celery import Celery
 
-from celery_hermes.handler_task import EAGER_MESSAGE, extension_of, update_task
+from celery_hermes.brokers import AppBrokers, is_ours
+from celery_hermes.handler_task import EAGER_MESSAGE, runner_of, update_task
 from celery_hermes.handlers import Handlers, RetryDelay
-from celery_hermes.oversight import Hooks
+from celery_hermes.hooks import Hooks
+from celery_hermes.running.handler_runner import HandlerRunner
+from celery_hermes.running.supervisor import Supervisor
 from kombu_hermes.broker import Broker
 from kombu_hermes.emitter import Sender, send_message
 from kombu_hermes.errors import ConfigurationError, import_extra
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY, Options, priority_table
-from kombu_hermes.schemes import SCHEMES
-from kombu_hermes.transport.translate import as_call
+from kombu_hermes.transport.codec.shapes import as_call
 
 if TYPE_CHECKING:
     from celery_hermes.ledger import Ledger
@@ -42,7 +43,7 @@ class Hermes(Sender):
             raise ConfigurationError(f"max_items must be a whole number, or 0 for no limit: {max_items!r}")
         if shutdown is not None and not isinstance(shutdown, (bool, str, os.PathLike)):
             raise ConfigurationError(f"shutdown must be True, a path or a key: {shutdown!r}")
-        if (earlier := hermes_of(app)) and earlier._is_in_use():
+        if (earlier := hermes_of(app)) and _is_in_use(earlier):
             raise ConfigurationError("This app has a Hermes already: import that one")
         self.app: Celery = app
         self.forward_to = _forwarding(forward_to)
@@ -50,6 +51,7 @@ class Hermes(Sender):
         self.max_items = max_items
         self.handlers: Handlers = Handlers()
         self.hooks: Hooks = Hooks()
+        self.brokers = AppBrokers(app)
         #: A shutdown signal after this time means that the code loaded here is stale.
         self.started = time.time()
         self.ledger: Ledger | None = None
@@ -57,8 +59,10 @@ class Hermes(Sender):
             import_extra("sqlalchemy", "ledger")
             from celery_hermes import ledger as package
 
-            self.ledger = package.Ledger(ledger, self)
-        app._hermes_extension = self
+            self.ledger = package.Ledger(ledger, app, self.brokers)
+        self.supervisor = Supervisor(self.hooks, self.ledger, self.brokers)
+        self._runner = HandlerRunner(self.handlers, self.supervisor)
+        app.hermes_extension = self
         app.on_after_finalize.connect(self._register_tasks)
 
     # Consuming
@@ -79,7 +83,7 @@ class Hermes(Sender):
         def register(function: Function) -> Function:
             self.handlers.add(type, function, max_retries, can_retry, retry_delay, task_options)
             if self.app.finalized:
-                update_task(self, type)
+                update_task(self.app, self.handlers, self._runner, type)
             return function
 
         return register
@@ -89,7 +93,7 @@ class Hermes(Sender):
         for each in self.handlers.types() if type is None else [type]:
             self.handlers.remove(each, function)
             if self.app.finalized:
-                update_task(self, each)
+                update_task(self.app, self.handlers, self._runner, each)
 
     def handles(self, type: str) -> bool:
         """Whether the app has a handler or a plain task for this type."""
@@ -116,28 +120,22 @@ class Hermes(Sender):
         if self.app.conf.task_always_eager and self.handles(message.type):
             self._apply(message, priority)
             return message
-        queue = self.broker.options.queue_for_type(message.type, priority)
+        queue = self.brokers.options.queue_for_type(message.type, priority)
         with self.ledger.sending(message, queue) if self.ledger else contextlib.nullcontext(message) as ready:
-            return send_message(self.broker, ready, priority)
+            return self.brokers.use(lambda broker: send_message(broker, ready, priority))
 
     def send_shutdown(self) -> None:
         """Stop the PHP and Python workers that are running now and watch this app's signal."""
-        self.broker.shutdown_signal(self.shutdown or True).send()
+        self.brokers.use(lambda broker: broker.shutdown_signal(self.shutdown or True).send())
 
-    @functools.cached_property
+    @property
     def broker(self) -> Broker:
-        connection = self.app.connection_for_write()
-        if not is_ours(connection):
-            raise ConfigurationError(
-                f"Hermes(app) needs a broker URL such as hermes:///var/hermes, not {connection.as_uri()}"
-            )
-        broker: Broker = connection.transport.broker
-        return broker
+        return self.brokers.live()
 
     def _apply(self, message: Message, priority: int) -> None:
-        """Through the envelope, so that an eager test meets the errors that production would."""
+        """Run eagerly. The message is encoded first, so a test meets the errors that production would."""
         if is_ours(self.app.connection_for_write()):
-            options = self.broker.options
+            options = self.brokers.options
         else:
             options = Options.parse(
                 {"priorities": self.app.conf.broker_transport_options.get("priorities")}, {}
@@ -146,25 +144,22 @@ class Hermes(Sender):
         format = options.format_for(queue)
         message = format.decode(format.encode(message, queue), queue).message
         task = self.app.tasks[message.type]
-        args, kwargs = ([], {}) if extension_of(task) else as_call(message.payload)
+        args, kwargs = ([], {}) if runner_of(task) else as_call(message.payload)
         task.apply(args, kwargs, task_id=message.id, priority=priority, headers={EAGER_MESSAGE: message})
-
-    def _is_in_use(self) -> bool:
-        """Whether another ``Hermes(app)`` would drop something that was set up here."""
-        settings = (self.forward_to, self.shutdown, self.max_items, self.ledger)
-        return bool(self.handlers.types() or any(settings) or self.hooks != Hooks())
 
     def _register_tasks(self, **_: Any) -> None:
         for type in self.handlers.types():
-            update_task(self, type)
+            update_task(self.app, self.handlers, self._runner, type)
 
 
 def hermes_of(app: Celery) -> Hermes | None:
-    return getattr(app, "_hermes_extension", None)
+    return getattr(app, "hermes_extension", None)
 
 
-def is_ours(connection: Any) -> bool:
-    return connection.transport_cls in SCHEMES
+def _is_in_use(hermes: Hermes) -> bool:
+    """Whether another ``Hermes(app)`` would drop something that was set up on this one."""
+    settings = (hermes.forward_to, hermes.shutdown, hermes.max_items, hermes.ledger)
+    return bool(hermes.handlers.types() or any(settings) or hermes.hooks != Hooks())
 
 
 def _forwarding(forward_to: object) -> str | dict[int, str] | None:

@@ -1,13 +1,13 @@
 """The Celery task that stands for all the handlers of one type."""
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from celery_hermes.job import message_of_call
-from celery_hermes.runner import run_delivery, run_eagerly
+from celery_hermes.handlers import Handlers
+from celery_hermes.running.handler_runner import HandlerRunner
+from celery_hermes.running.job import current_run
 from kombu_hermes.errors import NotSupported
-
-if TYPE_CHECKING:
-    from celery_hermes.extension import Hermes
+from kombu_hermes.message import Message
+from kombu_hermes.transport.codec.shapes import as_payload
 
 #: The header in which ``Hermes.send`` gives an eager task its message.
 EAGER_MESSAGE = "hermes_message"
@@ -23,29 +23,30 @@ _NEVER_LOSE = {
 }
 
 
-def extension_of(task: Any) -> "Hermes | None":
+def runner_of(task: Any) -> HandlerRunner | None:
     """None for a plain task."""
-    return getattr(task, "_handlers_extension", None)
+    return getattr(task, "handler_runner", None)
 
 
-def update_task(hermes: "Hermes", type: str) -> None:
+def update_task(app: Any, handlers: Handlers, runner: HandlerRunner, type: str) -> None:
     """Make the finalized app's task match the type's handlers. A plain task of that name stays."""
-    app = hermes.app
-    if extension_of(app.tasks.get(type)):
+    if runner_of(app.tasks.get(type)):
         del app.tasks[type]
-    if hermes.handlers.of(type) and type not in app.tasks:
-        options = _NEVER_LOSE | {"typing": False, "retry": _refuse_retry, "_handlers_extension": hermes}
-        app.task(
-            name=type, bind=True, shared=False, lazy=False, **options, **hermes.handlers.task_options(type)
-        )(_run)
+    if handlers.of(type) and type not in app.tasks:
+        options = _NEVER_LOSE | {"typing": False, "retry": _refuse_retry, "handler_runner": runner}
+        app.task(name=type, bind=True, shared=False, lazy=False, **options, **handlers.task_options(type))(
+            _run
+        )
 
 
 def _run(task: Any, *args: Any, **kwargs: Any) -> Any:
-    hermes, request = task._handlers_extension, task.request
-    if not (request.is_eager or request.called_directly):
-        return run_delivery(hermes, task, request)
-    message = (request.headers or {}).get(EAGER_MESSAGE) or message_of_call(task.name, request)
-    return run_eagerly(hermes, message, (request.delivery_info or {}).get("priority"))
+    request, run = task.request, current_run.get()
+    if run and run.job and not (request.is_eager or request.called_directly):
+        return task.handler_runner.run(task, run, run.job)
+    message = (request.headers or {}).get(EAGER_MESSAGE) or Message(
+        task.name, as_payload(request.args or (), request.kwargs or {}), request.id, retries=request.retries
+    )
+    return task.handler_runner.run_eagerly(message, (request.delivery_info or {}).get("priority"))
 
 
 def _refuse_retry(task: Any, *args: Any, **kwargs: Any) -> NoReturn:

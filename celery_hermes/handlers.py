@@ -37,6 +37,8 @@ def hermes_backoff(retries: int) -> float:
 
 @dataclass(frozen=True)
 class Handler:
+    """One function that handles a type, with its rules for retries."""
+
     #: A retry names the handler that it is for.
     name: str
     function: Callable[[Message], Any]
@@ -60,6 +62,8 @@ class Handler:
 
 
 class Handlers:
+    """One app's handlers, by type."""
+
     def __init__(self) -> None:
         self._by_type: dict[str, list[Handler]] = {}
 

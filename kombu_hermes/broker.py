@@ -19,17 +19,27 @@ from kombu_hermes.urls import hide_password, split_query
 PAUSED = "paused"
 
 
+def check_scheme(url: str) -> str:
+    scheme = url.partition("://")[0]
+    if scheme not in SCHEMES:
+        raise ConfigurationError(
+            f"{hide_password(url)!r} is not a kombu-hermes URL. This needs a broker URL such as "
+            f"hermes:///var/hermes, that starts with one of: {', '.join(name + '://' for name in SCHEMES)}"
+        )
+    return scheme
+
+
 class Broker:
+    """A store with its options, and the formats of its queues."""
+
     def __init__(self, url: str, transport_options: Mapping[str, Any] | None = None) -> None:
-        self.scheme = url.partition("://")[0]
-        if self.scheme not in SCHEMES:
-            raise ConfigurationError(
-                f"{hide_password(url)!r} is not a kombu-hermes URL. "
-                f"It must start with one of: {', '.join(name + '://' for name in SCHEMES)}"
-            )
+        self.url = url
+        self.scheme = check_scheme(url)
         self._store_class: type[Store] = pkgutil.resolve_name(SCHEMES[self.scheme].store)
         self._address, query = split_query(url)
         self.options: Options = self._store_class.options_class.parse(transport_options or {}, query)
+        #: The options as the URL and the settings gave them, without the defaults.
+        self.given_options = {**query, **(transport_options or {})}
         self.store = self.open_store()
 
     def open_store(self) -> Store:
@@ -46,11 +56,11 @@ class Broker:
             raise SerializeError(oversize)
         return Item(body, message.created, message.execute_at, type=message.type)
 
-    def unpack(self, found: Claim | Stored) -> Envelope:
+    def unpack(self, stored: Claim | Stored) -> Envelope:
         """Decode what a store holds, or raise SerializeError."""
-        if problem := found.problem or self._oversize(found.body):
+        if problem := stored.problem or self._oversize(stored.body):
             raise SerializeError(problem)
-        return self.options.format_for(found.queue).decode(found.body, found.queue)
+        return self.options.format_for(stored.queue).decode(stored.body, stored.queue)
 
     def _oversize(self, body: bytes) -> str | None:
         limit = self.options.max_message_bytes

@@ -25,6 +25,10 @@ class ConfigurationError(HermesError):
     """A URL, an option or an argument is wrong, or an extra is not installed."""
 
 
+class UsageError(ConfigurationError):
+    """An operator asked for something that makes no sense as it stands."""
+
+
 class StoreError(HermesError):
     """The store refused an operation, and will until somebody repairs it."""
 
@@ -33,8 +37,17 @@ class StoreUnavailable(StoreError):
     """The store is out of reach for now. Trying again is the remedy."""
 
 
+class StoreFull(StoreError):
+    """The disk has no space or no inodes left."""
+
+
 class UnknownOptionWarning(UserWarning):
     """A transport option means nothing to this transport."""
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the store is only out of reach or out of room, so that waiting is the remedy."""
+    return isinstance(error, (StoreUnavailable, StoreFull))
 
 
 def fingerprint(body: bytes) -> str:

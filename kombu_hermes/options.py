@@ -30,6 +30,11 @@ _CELERY_OPTIONS = frozenset(
 )
 
 
+def lane_of(priority: object) -> int:
+    """The lane of a private queue that a task's priority stands for."""
+    return max(0, min(priority, MAX_PRIVATE_PRIORITY)) if isinstance(priority, int) else 0
+
+
 def option(default: T, parse: Callable[[Any], T], *, in_url: bool = True) -> T:
     """Declare an option. ``parse`` takes a Python value or a URL's text, and raises ValueError."""
     return dataclasses.field(default_factory=lambda: default, metadata={"parse": parse, "in_url": in_url})
@@ -106,6 +111,7 @@ class Options:
     visibility_timeout: float = option(300.0, seconds)
     polling_interval: float = option(1.0, positive_seconds)
     max_deliveries: int = option(10, positive_integer)
+    keep_failed: float = option(14 * 86400.0, seconds)
     max_message_bytes: int = option(64 * 1024 * 1024, positive_integer)
     serializer: Serializer | None = option(None, _serializer, in_url=False)
 

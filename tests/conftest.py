@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from kombu_hermes.broker import Broker
-from tests.backends import PLUGINS
+from tests.store_fixtures import PLUGINS
 from tests.support.project import Project
 
 pytest_plugins = PLUGINS

@@ -11,7 +11,7 @@ import pytest
 
 from kombu_hermes import BufferedEmitter, Emitter, Message, SerializeError, StoreError, UnknownPriority
 from kombu_hermes.stores.values import Item
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 from tests.support.php import Php
 
 PRIORITIES = {110: "high", 100: "normal"}

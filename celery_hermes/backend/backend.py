@@ -12,10 +12,11 @@ from celery.result import ResultSet
 from kombu.utils.compat import detect_environment
 from kombu.utils.encoding import bytes_to_str, ensure_bytes
 
+from celery_hermes.backend.callbacks import ResultCallbacks
 from celery_hermes.backend.chords import ChordBackend
-from celery_hermes.backend.promises import Promises
-from celery_hermes.backend.shelf import Shelf
+from celery_hermes.backend.result_files import ResultFiles
 from celery_hermes.backend.watching import Watch
+from celery_hermes.patches.celery import KeyValueHooks, cached_meta, deliver_meta
 from kombu_hermes.errors import StoreError
 from kombu_hermes.stores.filesystem.options import FilesystemOptions, root_of
 from kombu_hermes.urls import split_query
@@ -25,7 +26,9 @@ _STORAGE_OPTIONS = ("fsync", "dir_mode", "file_mode")
 _OTHER_OPTIONS = ("global_keyprefix", "result_chord_ordered", "retry_policy", "visibility_timeout")
 
 
-class HermesBackend(ChordBackend):
+class HermesBackend(KeyValueHooks, ChordBackend):
+    """Results in files, beside any broker."""
+
     supports_autoexpire = True
     supports_failure_expires = True
     supports_native_join = True
@@ -35,8 +38,8 @@ class HermesBackend(ChordBackend):
     def __init__(self, app: Any, url: str | None = None, **kwargs: Any) -> None:
         super().__init__(app=app, url=url, **kwargs)
         address, query = split_query(url or "hermes://")
-        self._shelf = Shelf(root_of(address), _options(app.conf, query), self.expires)
-        self._promises: Promises | None = None
+        self._files = ResultFiles(root_of(address), _options(app.conf, query), self.expires)
+        self._callbacks: ResultCallbacks | None = None
         self.thread_safe = True
 
     def __reduce__(self, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
@@ -52,25 +55,25 @@ class HermesBackend(ChordBackend):
         return str(bytes_to_str(part))
 
     def get(self, key: str) -> bytes | None:
-        return self._shelf.get(self._shelf.path(key))
+        return self._files.get(self._files.path(key))
 
     def mget(self, keys: Iterable[str]) -> list[bytes | None]:
         return [self.get(key) for key in keys]
 
     def set(self, key: str, value: bytes | str) -> None:
-        self._set_with_state(key, value, states.SUCCESS)
+        self.set_in_state(key, value, states.SUCCESS)
 
-    def _set_with_state(self, key: str, value: bytes | str, state: str) -> None:
+    def set_in_state(self, key: str, value: bytes | str, state: str) -> None:
         lifetime = self.expires
         if state == states.FAILURE:
             lifetime = self.prepare_expires(self.app.conf.get("result_failure_expires"))
-        self._shelf.put(self._shelf.path(key), ensure_bytes(value), lifetime)
+        self._files.put(self._files.path(key), ensure_bytes(value), lifetime)
 
     def delete(self, key: str) -> None:
-        self._shelf.delete(self._shelf.path(key))
+        self._files.delete(self._files.path(key))
 
     def cleanup(self) -> None:
-        self._shelf.sweep_all()
+        self._files.sweep_all()
 
     def exception_safe_to_retry(self, exc: Exception) -> bool:
         """Under ``result_backend_always_retry``, wait for a full disk to be cleared."""
@@ -80,15 +83,15 @@ class HermesBackend(ChordBackend):
 
     def add_pending_result(self, result: Any, weak: bool = False) -> Any:
         if detect_environment() != "default":
-            if self._promises is None or self._promises.pid != os.getpid():
-                self._promises = Promises(self._shelf.writer)
-            self._promises.add(self._path_of(result), result, weak=weak)
+            if self._callbacks is None or self._callbacks.pid != os.getpid():
+                self._callbacks = ResultCallbacks(self._files.writer)
+            self._callbacks.add(self._path_of(result), result, weak=weak)
         return result
 
     def wait_for_pending(
         self, result: Any, callback: Any = None, propagate: bool = True, **options: Any
     ) -> Any:
-        self._ensure_not_eager()
+        self.warn_if_eager()
         for _ in self._as_ready([result], **options):
             pass
         if result.state != states.SUCCESS and (on_interval := options.get("on_interval")):
@@ -96,11 +99,11 @@ class HermesBackend(ChordBackend):
         return result.maybe_throw(propagate=propagate, callback=callback)
 
     def iter_native(self, result: Any, **options: Any) -> Iterator[tuple[str, Any]]:
-        self._ensure_not_eager()
+        self.warn_if_eager()
         members = {id(each) for each in result.results}
         for ready in self._as_ready(_leaves(result), **options):
             if id(ready) in members:
-                yield ready.id, ready._cache
+                yield ready.id, cached_meta(ready)
         # Last, since Celery collects a nested group with no timeout.
         yield from ((each.id, each.results) for each in result.results if isinstance(each, ResultSet))
 
@@ -116,16 +119,16 @@ class HermesBackend(ChordBackend):
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         waiting: dict[str, list[Any]] = {}
         for result in results:
-            if result._cache:
+            if cached_meta(result):
                 yield result
             else:
                 waiting.setdefault(self._path_of(result), []).append(result)
         seen: dict[str, bytes] = {}
         changed, is_watching = list(waiting), False
-        with contextlib.closing(Watch(self._shelf.writer)) as watch:
+        with contextlib.closing(Watch(self._files.writer)) as watch:
             while True:
                 for path in changed:
-                    if not (value := self._shelf.get(path)) or value == seen.get(path):
+                    if not (value := self._files.get(path)) or value == seen.get(path):
                         continue
                     meta = self.decode_result(value)
                     if on_message:
@@ -133,7 +136,7 @@ class HermesBackend(ChordBackend):
                     if meta["status"] in states.READY_STATES:
                         watch.discard(path)
                         for result in waiting.pop(path):
-                            result._maybe_set_cache(dict(meta))
+                            deliver_meta(result, dict(meta))
                             yield result
                     else:
                         seen[path] = value
@@ -150,7 +153,7 @@ class HermesBackend(ChordBackend):
                 changed = watch.wait(min(remaining, interval or 0.5))
 
     def _path_of(self, result: Any) -> str:
-        return self._shelf.path(self.get_key_for_task(result.id))
+        return self._files.path(self.get_key_for_task(result.id))
 
 
 def _leaves(result: Any) -> Iterator[Any]:

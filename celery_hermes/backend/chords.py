@@ -9,58 +9,66 @@ from celery.backends.base import KeyValueStoreBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError
 from celery.result import GroupResult, allow_join_result
-from celery.utils.functional import _regen
 from kombu.utils.encoding import ensure_bytes
 
-from celery_hermes.backend.shelf import Shelf
-from celery_hermes.backend.tally import Tally
+from celery_hermes.backend.chord_counter import ChordCounter
+from celery_hermes.backend.result_files import ResultFiles
+from celery_hermes.patches.celery import is_generated, publish_as_callback
 
 logger = logging.getLogger("celery_hermes")
 
 
 class ChordBackend(KeyValueStoreBackend):  # type: ignore[misc]
-    _shelf: Shelf
+    """The part of the backend that counts a chord's parts, and sends its body."""
+
+    _files: ResultFiles
 
     def apply_chord(self, header_result_args: tuple[str, Any], body: Any, **_: Any) -> None:
-        """The parts alone cannot tell how nested groups were nested. A generator must stay unread."""
+        """Save a header that has nested groups, since its parts do not say how they were nested."""
         results = header_result_args[1]
-        if not isinstance(results, _regen) and any(isinstance(each, GroupResult) for each in results):
+        if not is_generated(results) and any(isinstance(each, GroupResult) for each in results):
             header = self.app.GroupResult(*header_result_args)
             lifetime = self.expires and self._chord_lifetime and max(self.expires, self._chord_lifetime)
             value = ensure_bytes(self.encode({"result": header.as_tuple()}))
-            self._shelf.put(self._shelf.path(self.get_key_for_group(header.id)), value, lifetime)
+            self._files.put(self._files.path(self.get_key_for_group(header.id)), value, lifetime)
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
-        self._tally(group_id).set_size(chord_size)
+        self._counter(group_id).set_size(chord_size)
 
     def add_to_chord(self, group_id: str, result: Any) -> None:
-        self._tally(group_id).grow()
+        self._counter(group_id).grow()
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **_: Any) -> None:
         if not request.group or not request.id:
             return
-        tally = self._tally(request.group)
+        counter = self._counter(request.group)
         outcome = [request.group_index, request.id, state, self.encode_result(result, state)]
-        if tally.record(str(request.id), ensure_bytes(self.encode(outcome))):
-            with tally.finishing() as outcomes:
+        if counter.record(str(request.id), ensure_bytes(self.encode(outcome))):
+            with counter.locked() as outcomes:
                 if outcomes is not None:
-                    self._send_body(request, outcomes)
+                    self._finish(request, counter, outcomes)
 
-    def _send_body(self, request: Any, outcomes: list[bytes]) -> None:
+    def can_complete_chord(self, group_id: str) -> bool:
+        """Whether a part that runs again would still count."""
+        return self._counter(group_id).exists()
+
+    def _finish(self, request: Any, counter: ChordCounter, outcomes: list[bytes]) -> None:
+        """A chord that fails keeps its count, so that replaying the parts that failed completes it."""
         body = maybe_signature(request.chord, app=self.app)
         stage = "Join"
         try:
             values = self._join(request.group, outcomes)
             stage = "Callback"
-            if patiently := getattr(self.app.amqp, "_retry_publish", None):  # Since Celery 5.7.
-                patiently(body.delay, values)
-            else:
-                body.delay(values)
+            publish_as_callback(self.app, body.delay, values)
         except Exception as error:
-            logger.exception("Chord %r raised: %r", request.group, error)
-            if not isinstance(error, ChordError):
-                error = _chord_error(f"{stage} error: {error!r}", error)
-            self.chord_error_from_stack(body, error)
+            if not counter.has_failed():
+                logger.exception("Chord %r raised: %r", request.group, error)
+                if not isinstance(error, ChordError):
+                    error = _chord_error(f"{stage} error: {error!r}", error)
+                self.chord_error_from_stack(body, error)
+                counter.mark_failed()
+        else:
+            counter.delete()
 
     def _join(self, group_id: str, outcomes: list[bytes]) -> Any:
         if (header := self.restore_group(group_id)) is not None:
@@ -76,8 +84,8 @@ class ChordBackend(KeyValueStoreBackend):  # type: ignore[misc]
             values.append(value)
         return values
 
-    def _tally(self, group_id: str) -> Tally:
-        return Tally(self._shelf, self.get_key_for_chord(group_id), self._chord_lifetime)
+    def _counter(self, group_id: str) -> ChordCounter:
+        return ChordCounter(self._files, self.get_key_for_chord(group_id), self._chord_lifetime)
 
     @property
     def _chord_lifetime(self) -> Any:

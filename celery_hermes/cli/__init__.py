@@ -12,7 +12,7 @@ from celery.bin.base import handle_preload_options
 
 _COMMANDS = {
     "status": "status:status",
-    "types": "census:types",
+    "types": "types:types",
     "list": "browse:list_",
     "show": "browse:show",
     "emit": "emit:emit",

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from celery_hermes.cli.errors import CommandError
-from celery_hermes.cli.text import printable
+from celery_hermes.operations.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,32 +1,27 @@
 """``emit``."""
 
-import contextlib
 import os
 import pickle
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import IO, TYPE_CHECKING
+from collections.abc import Iterable
+from typing import IO
 
 import click
 
 from celery_hermes.cli.confirm import dry_run_option, stop_between_steps
+from celery_hermes.cli.context import pass_deployment
 from celery_hermes.cli.errors import BAD_USAGE, CommandError
-from celery_hermes.cli.jsonl import parse_line, read_lines
+from celery_hermes.cli.filters import Duration
 from celery_hermes.cli.output import json_option, note, print_json, progress, say
-from celery_hermes.cli.site import Site, pass_site
-from celery_hermes.cli.text import Duration, moment, parse_time, plural
-from celery_hermes.extension import hermes_of
-from kombu_hermes.broker import Broker
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.jsonl import parse_line, read_lines
+from celery_hermes.operations.sending import Sending
+from celery_hermes.operations.text import moment, parse_time, plural
 from kombu_hermes.errors import SerializeError, UnknownPriority
 from kombu_hermes.formats import json_text
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY
-from kombu_hermes.stores.values import Item
-
-if TYPE_CHECKING:
-    from celery_hermes.ledger import Ledger
 
 _SPOOL_IN_MEMORY = 16 * 1024 * 1024
 _BAD_LINES_SHOWN = 10
@@ -45,9 +40,9 @@ _BAD_LINES_SHOWN = 10
 @click.option("--id", metavar="ID", help="The message's id, in place of a new UUID.")
 @dry_run_option
 @json_option
-@pass_site
+@pass_deployment
 def emit(
-    site: Site,
+    deployment: Deployment,
     type: str | None,
     payload: str | None,
     file: IO[bytes] | None,
@@ -72,24 +67,20 @@ def emit(
         raise CommandError("Give either --countdown or --eta, not both.", BAD_USAGE)
     if priority is not None and queue is not None:
         raise CommandError("Give either --priority or --queue, not both.", BAD_USAGE)
-    if (
-        queue is not None
-        and queue not in site.app.amqp.queues
-        and site.broker.options.priority_of(queue) is None
-    ):
-        site.queues([queue])  # Refuses a misspelt name.
-    route = partial(_queue_for, site.broker, queue, priority)
+    sending = Sending(deployment, queue, priority)
     now = time.time()
     due = eta if countdown is None else now + countdown
     if type is not None and file is None:
         message = Message(type, _parse_payload(payload), id, now, due)
-        _emit_one(site, message, route(type, None), dry_run, as_json)
+        _emit_one(sending, message, sending.queue_for(type), dry_run, as_json)
     elif file is not None and type is None and id is None:
         # Checked messages wait in a spool of our own, because stdin cannot be read twice.
         with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
-            total = _check_file(site, file, spool, now, route, due)
+            total = _check_file(
+                sending, read_lines(file, deployment.broker.options.max_message_bytes), spool, now, due
+            )
             spool.seek(0)
-            _send_spool(site, spool, total, dry_run, as_json)
+            _send_spool(sending, spool, total, dry_run, as_json)
     else:
         raise CommandError("Give either a type with its payload and id, or --file.", BAD_USAGE)
 
@@ -101,43 +92,10 @@ def _parse_payload(payload: str | None) -> object:
         raise CommandError(f"Bad payload. {error}", BAD_USAGE) from None
 
 
-def _queue_for(
-    broker: Broker, queue: str | None, priority: int | None, type: str, own_priority: int | None
-) -> str:
-    if queue is not None and own_priority is None:
-        return queue
-    try:
-        chosen = next(each for each in (own_priority, priority, DEFAULT_PRIORITY) if each is not None)
-        return broker.options.queue_for_type(type, chosen)
-    except UnknownPriority as error:
-        known = ", ".join(f"{number} ({queue})" for number, queue in broker.options.priorities.items())
-        raise UnknownPriority(f"{error}. The priorities option has {known}.") from None
-
-
-def _ledger(site: Site) -> "Ledger | None":
-    # Not site.hermes, which imports the task modules: they may be what is broken.
-    hermes = hermes_of(site.app)
-    return hermes.ledger if hermes else None
-
-
-def _pack(site: Site, message: Message, queue: str) -> Item:
-    if ledger := _ledger(site):
-        ledger.check(message, queue)
-    return site.broker.pack(queue, message)
-
-
-def _send(site: Site, message: Message, queue: str, item: Item) -> Message:
-    """Through the app's ledger, if it has one: RabbitRun's workers skip a job that has no row."""
-    ledger = _ledger(site)
-    with ledger.sending(message, queue) if ledger else contextlib.nullcontext(message) as ready:
-        site.broker.store.put(queue, item if ready is message else site.broker.pack(queue, ready))
-    return ready
-
-
-def _emit_one(site: Site, message: Message, queue: str, dry_run: bool, as_json: bool) -> None:
-    item = _pack(site, message, queue)
+def _emit_one(sending: Sending, message: Message, queue: str, dry_run: bool, as_json: bool) -> None:
+    item = sending.pack(message, queue)
     if not dry_run:
-        message = _send(site, message, queue, item)
+        message = sending.send(message, queue, item)
     if as_json:
         fields = {"id": message.id, "type": message.type, "queue": queue, "due": message.execute_at}
         print_json({"sent": int(not dry_run), **fields, "dry_run": dry_run})
@@ -147,20 +105,19 @@ def _emit_one(site: Site, message: Message, queue: str, dry_run: bool, as_json: 
 
 
 def _check_file(
-    site: Site,
-    file: IO[bytes],
+    sending: Sending,
+    lines: Iterable[tuple[int, str]],
     spool: IO[bytes],
     now: float,
-    route: Callable[[str, int | None], str],
     due: float | None,
 ) -> int:
     good = bad = 0
     with progress("Checking") as advance:
-        for number, line in read_lines(file, site.broker.options.max_message_bytes):
+        for number, line in lines:
             try:
                 message, priority = parse_line(line, now, due)
-                queue = route(message.type, priority)
-                spool.write(pickle.dumps((number, message, queue, _pack(site, message, queue))))
+                queue = sending.queue_for(message.type, priority)
+                spool.write(pickle.dumps((number, message, queue, sending.pack(message, queue))))
                 good += 1
             except (SerializeError, UnknownPriority) as error:
                 note(f"Line {number}: {error}")
@@ -172,14 +129,14 @@ def _check_file(
     return good
 
 
-def _send_spool(site: Site, spool: IO[bytes], total: int, dry_run: bool, as_json: bool) -> None:
+def _send_spool(sending: Sending, spool: IO[bytes], total: int, dry_run: bool, as_json: bool) -> None:
     sent = last_line = 0
     try:
         with stop_between_steps() as check, progress("Sent", total) as advance:
             while sent < total and not dry_run:
                 check()
                 number, message, queue, item = pickle.load(spool)
-                _send(site, message, queue, item)
+                sending.send(message, queue, item)
                 sent, last_line = sent + 1, number
                 advance()
     finally:

@@ -8,8 +8,8 @@ from typing import IO, Any
 import click
 
 from celery_hermes.cli.output import warn
-from celery_hermes.cli.text import printable
-from kombu_hermes.errors import HermesError
+from celery_hermes.operations.text import printable
+from kombu_hermes.errors import HermesError, UsageError
 
 FAILED = 1
 BAD_USAGE = 2
@@ -34,6 +34,8 @@ def one_line_errors() -> Iterator[None]:
             raise _shorten(error) from None
         except BrokenPipeError:
             raise  # As after `| head`. click ends quietly.
+        except UsageError as error:
+            raise CommandError(str(error), BAD_USAGE) from None
         except (HermesError, OSError) as error:
             raise CommandError(" ".join(str(error).splitlines())) from error
         except KeyboardInterrupt:

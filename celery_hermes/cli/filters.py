@@ -1,31 +1,37 @@
 """The options that pick messages, the same for every command."""
 
 import dataclasses
-import fnmatch
-import itertools
-import json
-import re
-import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import click
 
-from celery_hermes.cli.found import Found, scan
-from celery_hermes.cli.text import Duration
-from kombu_hermes.broker import Broker
-from kombu_hermes.stores.values import State, Stored
+from celery_hermes.operations.filters import STATES, Filter, Where
+from celery_hermes.operations.text import parse_duration
+from kombu_hermes.errors import UsageError
+from kombu_hermes.stores.values import State
 
 Command = Callable[..., None]
 
-#: Delayed comes before ready, so that a scan does not miss a message which falls due during it.
-STATES = (State.DELAYED, State.READY, State.IN_FLIGHT, State.FAILED)
-AT_REST = (State.DELAYED, State.READY, State.FAILED)
 
-_MISSING = object()
+class Duration(click.ParamType):  # type: ignore[type-arg]  # Generic only in the newest click.
+    """An option that is a length of time, in seconds."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _parse_conditions(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[Where]:
+    try:
+        return [Where.parse(each) for each in values]
+    except UsageError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _split_names(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
@@ -42,103 +48,6 @@ queue_option = click.option(
     callback=_split_names,
     help="Only this queue. May be repeated, or a list such as high,low.",
 )
-
-
-@dataclass(frozen=True)
-class Where:
-    """``--where user.id=7``."""
-
-    path: tuple[str, ...]
-    text: str
-    value: Any  # The text as JSON, if it is that.
-
-    @classmethod
-    def parse(cls, condition: str) -> "Where":
-        name, equals, text = condition.partition("=")
-        if not name or not equals:
-            raise click.BadParameter("expected FIELD=VALUE, such as user_id=7")
-        try:
-            value = json.loads(text)
-        except (ValueError, RecursionError):
-            value = _MISSING
-        return cls(tuple(name.split(".")), text, value)
-
-    def matches(self, payload: Any) -> bool:
-        found = _dig(payload, self.path)
-        if found is _MISSING and isinstance(payload, dict) and payload.keys() == {"args", "kwargs"}:
-            found = _dig(payload["kwargs"], self.path)
-        if found is _MISSING:
-            return False
-        # PHP often writes a number as text, so 7 finds "7" too. But true is not 1.
-        same_kind = isinstance(found, bool) == isinstance(self.value, bool)
-        return bool(found == self.text or (same_kind and found == self.value))
-
-
-def _dig(value: Any, path: Sequence[str]) -> Any:
-    for depth, key in enumerate(path):
-        if isinstance(value, dict):
-            if (dotted := ".".join(path[depth:])) in value:
-                return value[dotted]
-            value = value.get(key, _MISSING)
-        elif isinstance(value, list) and key.isdecimal() and len(key) < 10 and int(key) < len(value):
-            value = value[int(key)]
-        else:
-            return _MISSING
-    return value
-
-
-@dataclass(frozen=True)
-class Filter:
-    queues: Sequence[str] = ()
-    states: Sequence[State] = STATES
-    types: Sequence[str] = ()
-    ids: frozenset[str] = frozenset()
-    where: Sequence[Where] = ()
-    older_than: float | None = None
-    newer_than: float | None = None
-    overdue: bool = False
-    unreadable: bool = False
-    limit: int | None = None
-    states_given: bool = False
-    now: float = field(default_factory=time.time)
-
-    @cached_property
-    def reads_bodies(self) -> bool:
-        ages = self.older_than is not None or self.newer_than is not None
-        return bool(self.types or self.ids or self.where or ages or self.overdue or self.unreadable)
-
-    @cached_property
-    def _type_pattern(self) -> re.Pattern[str]:
-        # Only * is special: types may hold brackets and question marks.
-        globs = (re.sub(r"[\[?]", r"[\g<0>]", type) for type in self.types)
-        return re.compile("|".join(map(fnmatch.translate, globs)))
-
-    def matches(self, found: Found) -> bool:
-        message, created = found.message, found.created
-        if (self.overdue and not found.is_overdue(self.now)) or (self.unreadable and message):
-            return False
-        if self.older_than is not None and (created is None or self.now - created < self.older_than):
-            return False
-        if self.newer_than is not None and (created is None or self.now - created > self.newer_than):
-            return False
-        if message is None:
-            return not (self.types or self.ids or self.where)
-        return (
-            (not self.ids or message.id in self.ids)
-            and self._type_pattern.match(message.type) is not None
-            and all(condition.matches(message.payload) for condition in self.where)
-        )
-
-    def search(
-        self, broker: Broker, queues: Sequence[str], on_read: Callable[[], None] = lambda: None
-    ) -> Iterator[Stored]:
-        def matching() -> Iterator[Stored]:
-            for stored in scan(broker, queues, self.states):
-                on_read()
-                if not self.reads_bodies or self.matches(Found(broker, stored)):
-                    yield stored
-
-        return itertools.islice(matching(), self.limit and min(self.limit, sys.maxsize))
 
 
 def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Command]:
@@ -160,7 +69,7 @@ def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Com
             "--where",
             multiple=True,
             metavar="FIELD=VALUE",
-            callback=lambda ctx, param, conditions: [Where.parse(each) for each in conditions],
+            callback=_parse_conditions,
             help="Only payloads with this value, such as user_id=7 or order.lines.0.sku=A1.",
         ),
         click.option(

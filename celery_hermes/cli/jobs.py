@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from celery_hermes.cli.confirm import confirm, confirmation_options
+from celery_hermes.cli.context import pass_deployment
 from celery_hermes.cli.errors import BAD_USAGE, CommandError
-from celery_hermes.cli.filters import queue_option
+from celery_hermes.cli.filters import Duration, queue_option
 from celery_hermes.cli.output import json_option, note, print_json, print_json_list, print_rows, say
-from celery_hermes.cli.site import Site, pass_site
-from celery_hermes.cli.text import Duration, plural, printable
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.text import plural, printable
 
 if TYPE_CHECKING:
     from celery_hermes.ledger import Ledger
@@ -24,8 +25,8 @@ _STATUSES = click.Choice(["waiting", "processing", "canceled", "error", "success
 _CENTURY = timedelta(days=36500)
 
 
-def ledger_of(site: Site) -> "Ledger":
-    ledger = site.hermes.ledger if site.has_app and site.hermes else None
+def ledger_of(deployment: Deployment) -> "Ledger":
+    ledger = deployment.hermes.ledger if deployment.has_app and deployment.hermes else None
     if ledger is None:
         raise CommandError("There is no ledger. Give -A, for an app that has Hermes(app, ledger=URL).")
     return ledger
@@ -39,7 +40,7 @@ def with_unix_times(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _query_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the filters, and give the command its ledger and query in place of the site."""
+    """Add the filters, and give the command its ledger and query in place of the deployment."""
 
     @click.argument("ids", metavar="[ID]...", type=_ID, nargs=-1)
     @click.option(
@@ -51,10 +52,10 @@ def _query_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--owner", "owners", metavar="N", type=_ID, multiple=True, help="With this id_owner.")
     @click.option("--object", "objects", metavar="N", type=_ID, multiple=True, help="With this id_object.")
     @click.option("--contains", metavar="TEXT", help="With this text in the payload's JSON.")
-    @pass_site
+    @pass_deployment
     @functools.wraps(command)
-    def call(site: Site, **options: Any) -> None:
-        ledger = ledger_of(site)
+    def call(deployment: Deployment, **options: Any) -> None:
+        ledger = ledger_of(deployment)
         from celery_hermes.ledger.search import Query  # Only now is SQLAlchemy known to be there.
 
         query = Query(**{name: options.pop(name) for name in Query.__dataclass_fields__})
@@ -124,10 +125,12 @@ def cancel(
 @click.option("--stale", is_flag=True, help="Also jobs that have been waiting or processing for that long.")
 @confirmation_options
 @json_option
-@pass_site
-def prune(site: Site, older_than: float, stale: bool, yes: bool, dry_run: bool, as_json: bool) -> None:
+@pass_deployment
+def prune(
+    deployment: Deployment, older_than: float, stale: bool, yes: bool, dry_run: bool, as_json: bool
+) -> None:
     """Delete the rows of jobs that ended long ago."""
-    ledger = ledger_of(site)
+    ledger = ledger_of(deployment)
     age = timedelta(seconds=min(older_than, _CENTURY.total_seconds()))
     matched = ledger.search.count_old(age, stale)
     _change("prune", matched, lambda: ledger.prune(age, stale=stale), yes, dry_run, as_json)

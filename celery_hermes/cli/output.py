@@ -18,7 +18,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from celery_hermes.cli.text import printable
+from celery_hermes.operations.text import printable
 
 #: Text, or text and its rich style.
 Cell = str | tuple[str, str]

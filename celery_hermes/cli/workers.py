@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
+from celery_hermes.cli.context import pass_deployment
 from celery_hermes.cli.errors import BAD_USAGE, CommandError
 from celery_hermes.cli.jobs import ledger_of, with_unix_times
 from celery_hermes.cli.output import json_option, note, print_json, print_json_list, print_rows, say
-from celery_hermes.cli.site import Site, pass_site
-from celery_hermes.cli.text import span
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.text import span
 
 _names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
 _all_option = click.option("--all", "everything", is_flag=True, help="Every worker in the table.")
@@ -24,13 +25,13 @@ def workers() -> None:
 
 @workers.command("list")
 @json_option
-@pass_site
-def list_(site: Site, as_json: bool) -> None:
+@pass_deployment
+def list_(deployment: Deployment, as_json: bool) -> None:
     """Show what each worker is doing.
 
     A worker that has stopped keeps its row. A live Python worker is seen every 10 seconds.
     """
-    rows = map(with_unix_times, ledger_of(site).monitor.all())
+    rows = map(with_unix_times, ledger_of(deployment).monitor.all())
     if as_json:
         print_json_list(rows)
     elif not print_rows(["Name", "Group", "Status", "Jobs", "Seen"], map(_cells, rows)):
@@ -41,29 +42,31 @@ def list_(site: Site, as_json: bool) -> None:
 @_names_argument
 @_all_option
 @json_option
-@pass_site
-def pause(site: Site, names: Sequence[str], everything: bool, as_json: bool) -> None:
+@pass_deployment
+def pause(deployment: Deployment, names: Sequence[str], everything: bool, as_json: bool) -> None:
     """Stop a worker taking jobs.
 
     The pause lasts until resume, through restarts. Running jobs finish.
     """
-    _set_status(site, names, everything, as_json, status=0)
+    _set_status(deployment, names, everything, as_json, status=0)
 
 
 @workers.command()
 @_names_argument
 @_all_option
 @json_option
-@pass_site
-def resume(site: Site, names: Sequence[str], everything: bool, as_json: bool) -> None:
+@pass_deployment
+def resume(deployment: Deployment, names: Sequence[str], everything: bool, as_json: bool) -> None:
     """Let a paused worker take jobs again."""
-    _set_status(site, names, everything, as_json, status=1)
+    _set_status(deployment, names, everything, as_json, status=1)
 
 
-def _set_status(site: Site, names: Sequence[str], everything: bool, as_json: bool, status: int) -> None:
+def _set_status(
+    deployment: Deployment, names: Sequence[str], everything: bool, as_json: bool, status: int
+) -> None:
     if bool(names) == everything:
         raise CommandError("Give either the workers' names or --all.", BAD_USAGE)
-    monitor = ledger_of(site).monitor
+    monitor = ledger_of(deployment).monitor
     rows = monitor.all()
     known = [row["name"] for row in rows]
     for name in names:

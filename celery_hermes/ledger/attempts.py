@@ -53,7 +53,7 @@ class Attempts:
             if job_id is not None:
                 row = rows.by_id(connection, job_id) if job_id <= tables.MAX_ID else None
             elif (row := rows.by_message(connection, message)) is None:
-                rows.insert_linked(connection, self._database, message, queue, rows.Terms())
+                rows.insert_linked(connection, self._database, message, queue, rows.JobTerms())
                 row = rows.by_message(connection, message)
             if row is None:
                 return "its row is gone"

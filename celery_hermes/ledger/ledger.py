@@ -5,14 +5,15 @@ import logging
 import time
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from celery_hermes.brokers import AppBrokers
 from celery_hermes.ledger import tasks
 from celery_hermes.ledger.attempts import Attempt, Attempts
 from celery_hermes.ledger.database import Database
 from celery_hermes.ledger.monitor import Monitor
 from celery_hermes.ledger.outcomes import RETRY_SECONDS, Outcomes
-from celery_hermes.ledger.rows import Terms
+from celery_hermes.ledger.rows import JobTerms
 from celery_hermes.ledger.search import Query, Search
 from celery_hermes.ledger.sending import Sending, payload_to_number
 from kombu_hermes.errors import StoreUnavailable
@@ -21,22 +22,22 @@ from kombu_hermes.formats.hermes import check_message
 from kombu_hermes.formats.rabbitrun import PubSubFormat, RabbitRunFormat
 from kombu_hermes.message import Message
 
-if TYPE_CHECKING:
-    from celery_hermes.extension import Hermes
-
 logger = logging.getLogger("celery_hermes")
 
 
 class Ledger:
-    def __init__(self, url: str, hermes: "Hermes") -> None:
-        self._hermes = hermes
+    """One app's mirror of its jobs and workers."""
+
+    def __init__(self, url: str, app: Any, brokers: AppBrokers) -> None:
+        self._app = app
+        self._brokers = brokers
         self._database = Database(url)
         self.monitor = Monitor(self._database)
         self.search = Search(self._database)
         self._sending = Sending(self._database)
         self._attempts = Attempts(self._database, self.monitor)
         self._outcomes = Outcomes(self._attempts)
-        tasks.record_published(hermes.app, self._sending.linked)
+        tasks.record_published(app, self._sending.linked)
 
     # For applications
 
@@ -50,7 +51,7 @@ class Ledger:
         auto_delete_end: bool = False,
     ) -> contextlib.AbstractContextManager[None]:
         """Set these columns for each job that is sent within the ``with`` block."""
-        return self._sending.under(Terms(owner, object, attempts, requeue_error, auto_delete_end))
+        return self._sending.under(JobTerms(owner, object, attempts, requeue_error, auto_delete_end))
 
     def find(self, **filters: Any) -> Iterator[dict[str, Any]]:
         """The rows that match the fields of a Query, newest first."""
@@ -103,7 +104,7 @@ class Ledger:
         self._outcomes.add(attempt, error, will_retry)
 
     def may_work(self, worker_name: str) -> bool:
-        return self.monitor.may_work(worker_name, self._hermes.app.main or "celery")
+        return self.monitor.may_work(worker_name, self._app.main or "celery")
 
     def worker_started(self, worker_name: str) -> None:
         with contextlib.suppress(StoreUnavailable):  # may_work follows, and reports it.
@@ -118,4 +119,4 @@ class Ledger:
         self.close()
 
     def _format(self, queue: str) -> Format:
-        return self._hermes.broker.options.format_for(queue)
+        return self._brokers.options.format_for(queue)

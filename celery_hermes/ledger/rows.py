@@ -23,7 +23,7 @@ _BY_DIGEST: sa.Executable = (
 
 
 @dataclass(frozen=True)
-class Terms:
+class JobTerms:
     """What a sender can say about a job."""
 
     owner: int | None = None
@@ -70,7 +70,7 @@ def insert(
     database: Database,
     message: Message,
     queue: str,
-    terms: Terms,
+    terms: JobTerms,
     default_attempts: int = 10,
 ) -> int:
     values = {
@@ -86,7 +86,7 @@ def insert(
 
 
 def insert_linked(
-    connection: sa.Connection, database: Database, message: Message, queue: str, terms: Terms
+    connection: sa.Connection, database: Database, message: Message, queue: str, terms: JobTerms
 ) -> int:
     # The handler's limit is not known until the job starts.
     job_id = insert(connection, database, message, queue, terms, default_attempts=0)

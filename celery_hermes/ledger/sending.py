@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from celery_hermes.ledger import rows
 from celery_hermes.ledger.database import Database
-from celery_hermes.ledger.rows import Terms
+from celery_hermes.ledger.rows import JobTerms
 from kombu_hermes.errors import SerializeError, StoreUnavailable
 from kombu_hermes.message import Message
 
@@ -21,7 +21,7 @@ logger = logging.getLogger("celery_hermes")
 #: How long senders leave a database alone that failed, so that each does not wait for its timeout.
 REST_SECONDS = 10
 
-_NO_TERMS = Terms()
+_NO_TERMS = JobTerms()
 
 
 def payload_to_number(message: Message) -> dict[str, Any] | None:
@@ -43,7 +43,7 @@ class Sending:
         self._rest_until = 0.0
 
     @contextlib.contextmanager
-    def under(self, terms: Terms) -> Iterator[None]:
+    def under(self, terms: JobTerms) -> Iterator[None]:
         token = self._terms.set(terms)
         try:
             yield
@@ -70,7 +70,7 @@ class Sending:
         with contextlib.nullcontext() if job_id is None else self._removed_on_error(job_id, linked=True):
             yield message
 
-    def _link(self, message: Message, queue: str, terms: Terms) -> int | None:
+    def _link(self, message: Message, queue: str, terms: JobTerms) -> int | None:
         def work(connection: sa.Connection) -> int | None:
             if rows.by_message(connection, message):
                 return None

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from celery_hermes.patches.celery import new_task_sender
 from kombu_hermes.message import Message
-from kombu_hermes.transport.translate import as_payload
+from kombu_hermes.transport.codec.shapes import as_payload
 
 
 def record_published(app: Any, recording: Callable[[Message, str], AbstractContextManager[Message]]) -> None:
     """Celery's publish signals name no app, swallow errors and miss a failed publish, so wrap its sender."""
     amqp = app.amqp
-    sender = functools.cache(amqp._create_task_sender)  # It reads the settings, so not yet.
+    sender = functools.cache(
+        functools.partial(new_task_sender, amqp)
+    )  # Made on first use, as it reads the settings.
 
     def send_task_message(producer: Any, name: str, task: Any, **options: Any) -> Any:
         if name.startswith("celery."):  # Workers do not record Celery's own tasks.

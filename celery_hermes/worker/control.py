@@ -8,27 +8,29 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from celery.worker.consumer import Control
 from celery.worker.pidbox import gPidbox
 from kombu.exceptions import OperationalError
 
+from celery_hermes.patches.celery import wait_for_control_shutdown
+from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import StoreError
-from kombu_hermes.transport.complaints import Complaints
 
 _RETRY_SECONDS = 0.5
 
 
 def keep_control_alive(consumer: Any) -> None:
     for step in consumer.blueprint.order:
-        if isinstance(box := getattr(step, "box", None), gPidbox):
+        if isinstance(step, Control) and isinstance(box := step.box, gPidbox):
             box.loop = functools.partial(_listen, box, box.loop)
 
 
 def _listen(box: Any, loop: Callable[[Any], None], consumer: Any) -> None:
-    complaints = Complaints()
+    errors = ErrorLog()
     while True:
         try:
             return loop(consumer)
         except (StoreError, OperationalError) as error:
-            complaints.log(error)
-        if box._node_shutdown is None or box._node_shutdown.wait(_RETRY_SECONDS):
+            errors.log(error)
+        if wait_for_control_shutdown(box, _RETRY_SECONDS):
             return None

@@ -8,7 +8,7 @@ from kombu_hermes.options import Options
 def target_of(hermes: Hermes | None, options: Options, queue: str) -> str | None:
     """None when a message from this queue goes to failed instead."""
     priority = options.priority_of(queue)
-    # The last test is for a consumer added by remote control, which no check at the start can see.
+    # Remote control can add a consumer of a target after the check at the start, and messages would circle.
     if hermes is None or priority is None or queue in _targets(hermes):
         return None
     return hermes.forward_to.get(priority) if isinstance(hermes.forward_to, dict) else hermes.forward_to

@@ -1,65 +1,76 @@
-"""Tells the store why a task's message is rejected, which Celery's ack and reject cannot say."""
+"""Celery's Request, with its acks and rejects passed to Endings."""
 
-import functools
-import threading
-import traceback
+from collections.abc import Callable
 from typing import Any
 
-from billiard.einfo import ExceptionWithTraceback
-from celery.exceptions import Ignore, Reject, Retry, TimeLimitExceeded, WorkerLostError
 from celery.worker.request import Request
 from kombu.utils.imports import symbol_by_name
 
-from celery_hermes.errors import FailureStored, describe
-from celery_hermes.handler_task import extension_of
-from celery_hermes.runner import run_delivery
-from kombu_hermes.stores.values import Failure
-
-#: A requeue after one of these counts towards ``max_deliveries``.
-_CRASHES = (WorkerLostError, TimeLimitExceeded, MemoryError, SystemExit, KeyboardInterrupt)
-
-#: In a warm shutdown two of prefork's threads report the same time limit, and each would store a retry.
-_settling = threading.RLock()
+from celery_hermes.patches.celery import RevokeHook
+from celery_hermes.worker.decisions import Wish
+from celery_hermes.worker.endings import Endings
+from kombu_hermes.errors import SerializeError
 
 
-class Settling(Request):  # type: ignore[misc]
-    def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
-        error = exc_info.exception
-        with _settling:
-            self._explain(
-                error.exc if isinstance(error, ExceptionWithTraceback) else error, exc_info.traceback
-            )
-        return super().on_failure(exc_info, *args, **kwargs)
+class EndingRequest(RevokeHook, Request):  # type: ignore[misc]
+    """Settles nothing itself. While its delivery is ending, an ack or a reject is only noted as a wish."""
 
-    def on_timeout(self, soft: bool, timeout: float) -> Any:
-        if not soft:
-            with _settling:
-                self._explain(TimeLimitExceeded(timeout), None)
-        return super().on_timeout(soft, timeout)
+    endings: Endings
+    is_ending = False
+    is_terminating = False
+    wish: Wish | None = None
 
-    def _explain(self, error: BaseException, trace: str | None) -> None:
-        if self.acknowledged:
-            return
-        self.message.failure = Failure(describe(error), trace)
-        self.message.crashed = isinstance(error, _CRASHES)
-        if isinstance(error, FailureStored) and extension_of(self.task):
-            self.acknowledge()
-        elif isinstance(error, MemoryError):  # Celery stops the worker.
-            self.reject(requeue=True)
-        elif isinstance(error, TimeLimitExceeded) and (hermes := extension_of(self.task)):
-            try:
-                run_delivery(hermes, self.task, self._context, killed_by=error)
-            except (Retry, Ignore, FailureStored):
-                self.acknowledge()
-            except Exception as ending:
-                self.message.failure = Failure(describe(ending), "".join(traceback.format_exception(ending)))
-                self.reject(requeue=isinstance(ending, Reject) and ending.requeue)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        limits = self.time_limits  # Celery uses them unchecked, in the event loop.
+        if not isinstance(limits, (list, tuple)) or len(limits) != 2 or not all(map(_is_time_limit, limits)):
+            raise SerializeError("The task's time limit is not a number of seconds")
+
+    def acknowledge(self) -> None:
+        if self.is_ending:
+            self.wish = self.wish or Wish.ACK
+        elif not self.acknowledged:
+            self.endings.ack_early(self)
+        self.acknowledged: bool = True
+
+    def reject(self, requeue: bool = False) -> None:
+        if self.is_ending:
+            self.wish = self.wish or (Wish.REQUEUE if requeue else Wish.REJECT)
+        elif requeue:
+            self.endings.give_back(self.message)
+        else:
+            self.endings.give_up(self.message, None, self)
+        self.acknowledged = True
+
+    def revoked(self) -> bool:
+        """The pool's queue calls this too, where an error would cost a process or end the worker."""
+        try:
+            return bool(super().revoked())
+        except Exception as error:
+            self.endings.give_up(self.message, error, self)
+            return True
+
+    def terminate(self, *args: Any, **kwargs: Any) -> None:
+        self.is_terminating = True
+        super().terminate(*args, **kwargs)
+
+    def on_revoked(self, announce: Callable[[], None]) -> None:
+        self.endings.after_revoke(self, announce)
 
 
-@functools.cache
-def with_settling(request_class: Any) -> Any:
-    """Keep a task's own Request class, which may be given by name."""
-    base = symbol_by_name(request_class)
-    if issubclass(base, Settling):
-        return base
-    return Settling if base is Request else type(base.__name__, (base, Settling), {})
+def _is_time_limit(value: object) -> bool:
+    return (
+        value is None
+        or (isinstance(value, float) and value >= 0)
+        or (isinstance(value, int) and 0 <= value < 2**63)
+    )
+
+
+def request_class(task: Any, endings: Endings) -> type:
+    """A subclass of the task's own Request class, which may be given by name."""
+    own = symbol_by_name(task.Request)
+    if issubclass(own, EndingRequest):  # An earlier worker in this process has been here.
+        return type(own.__name__, (own,), {"endings": endings})
+    return type(
+        own.__name__, (EndingRequest,) if own is Request else (own, EndingRequest), {"endings": endings}
+    )

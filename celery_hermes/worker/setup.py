@@ -1,37 +1,76 @@
 """What is checked and changed once, before the worker starts its pool."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+from celery.apps.worker import Worker
 from celery.worker.consumer import Gossip, Mingle
 
+from celery_hermes.brokers import is_ours
 from celery_hermes.extension import Hermes, hermes_of
-from celery_hermes.handler_task import extension_of
+from celery_hermes.handler_task import runner_of
+from celery_hermes.patches.celery import has_chosen_queues
 from celery_hermes.worker.forwarding import check_forwarding, target_of
-from celery_hermes.worker.request import with_settling
+from celery_hermes.worker.in_pool import wrap_task
 from celery_hermes.worker.step import HermesStep
-from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.errors import ConfigurationError, HermesError
 from kombu_hermes.options import Options
 from kombu_hermes.transport.transport import Transport
 
 
-def set_up(worker: Any) -> None:
+def before_queues_are_chosen(worker: Any) -> None:
+    """Add the shared queues now, so that -Q and -X act on them."""
+    with _refusing_to_start():
+        _add_shared_queues(worker.app)
+
+
+def prepare(worker: Any) -> None:
     app, hermes = worker.app, hermes_of(worker.app)
-    options = app.connection_for_read().transport.broker.options
+    if hermes is None and not is_ours(app.connection_for_read()):
+        return
+    is_embedded = not isinstance(worker, Worker)  # As in Celery's test fixtures. It sends no celeryd_init.
+    with _refusing_to_start():
+        if is_embedded:
+            _add_shared_queues(app)
+        options = app.connection_for_read().transport.broker.options
+        if hermes:
+            _check(hermes, options)
     for step in (Mingle, Gossip):
         step.compatible_transports = {*step.compatible_transports, Transport.driver_type}
     for task in app.tasks.values():
-        task.Request = with_settling(task.Request)
+        wrap_task(task)
     app.steps["consumer"].add(HermesStep)
-    if hermes is None:
-        return
+    if hermes and not is_embedded:
+        celery_info = worker.extra_info
+        worker.extra_info = lambda: (celery_info() or "") + _banner(hermes, options)
+
+
+def _add_shared_queues(app: Any) -> None:
+    if hermes := hermes_of(app):
+        queues = app.amqp.queues
+        for name in hermes.brokers.options.shared_queues():
+            queue = queues[name] if name in queues else queues.add(queues.new_missing(name))
+            if not has_chosen_queues(queues):
+                queues.select_add(queue)
+
+
+def _check(hermes: Hermes, options: Options) -> None:
     for type in hermes.handlers.types():
-        if not extension_of(app.tasks[type]):
+        if not runner_of(hermes.app.tasks[type]):
             raise ConfigurationError(f"{type!r} has both a handler and a plain task. Keep one of them")
     check_forwarding(hermes, options)
     if hermes.shutdown:
-        hermes.broker.shutdown_signal(hermes.shutdown)
-    if celery_info := getattr(worker, "extra_info", None):
-        worker.extra_info = lambda: (celery_info() or "") + _banner(hermes, options)
+        hermes.brokers.use(lambda broker: broker.shutdown_signal(hermes.shutdown or True))
+
+
+@contextlib.contextmanager
+def _refusing_to_start() -> Iterator[None]:
+    """Celery logs any other exception from a signal's receiver, and starts all the same."""
+    try:
+        yield
+    except HermesError as error:
+        raise SystemExit(f"The worker cannot start: {error}") from error
 
 
 def _banner(hermes: Hermes, options: Options) -> str:

@@ -1,86 +1,104 @@
-"""The boot step that puts the intake and the gate in front of Celery's consumer."""
+"""The boot step that composes the worker's parts, and connects them to Celery's consumer."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from celery import bootsteps
-from celery.exceptions import NotRegistered
+from celery.concurrency import prefork
+from celery.exceptions import NotRegistered, WorkerShutdown, WorkerTerminate
 from celery.worker import state
+from celery.worker.consumer import Connection
 
 from celery_hermes.extension import hermes_of
+from celery_hermes.patches.billiard import keeping_sent_jobs
+from celery_hermes.worker import shutdown
+from celery_hermes.worker.admission import TaskAdmission
 from celery_hermes.worker.control import keep_control_alive
+from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.full_store import start_without_room
-from celery_hermes.worker.gate import Gate
-from celery_hermes.worker.in_transit import keep_tasks_in_transit
-from celery_hermes.worker.intake import Intake
-from kombu_hermes.transport.delivery import Delivery
-from kombu_hermes.transport.session import Session
+from celery_hermes.worker.pool_calls import PoolCalls
+from celery_hermes.worker.request import request_class
+from celery_hermes.worker.stop_conditions import StopConditions
+
+_REQUESTED_ENDS = (WorkerShutdown, WorkerTerminate, KeyboardInterrupt)
 
 
 class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
     """Celery has no hook between a message's arrival and its task, so this wraps the consumer's methods."""
 
+    requires = (Connection,)  # So that the endings finish before the connection closes.
+
     def __init__(self, consumer: Any, **kwargs: Any) -> None:
         super().__init__(consumer, **kwargs)
+        app, hermes = consumer.app, hermes_of(consumer.app)
+        options = consumer.conninfo.transport.broker.options
         self._consumer = consumer
-        self._gate = Gate(consumer, hermes_of(consumer.app))
-        self._intake = Intake(consumer, self._gate)
-        self._create_celery_receiver = consumer.create_task_handler
-        consumer.create_task_handler = self._create_receiver
-        self._divert("on_unknown_message", lambda body, message: (message, None))
-        self._divert("on_unknown_task", lambda body, message, error: (message, NotRegistered(*error.args)))
-        self._divert("on_invalid_task", lambda body, message, error: (message, error))
-        self._divert("on_decode_error", lambda message, error: (message, error))
-        conf = consumer.app.conf
-        self._no_prefetch = bool(conf.get("worker_disable_prefetch"))
+        self._conditions = StopConditions(consumer, hermes)
+        self._endings = endings = Endings(consumer, options)
+        self._admission = TaskAdmission(app, options, self._conditions, endings)
+        shutdown.tell_pool(stopping=False)
+
+        for task in app.tasks.values():
+            task.Request = request_class(task, endings)
+        all_get_jobs = bool(hermes and hermes.supervisor.watches_plain_tasks)
+        consumer.pool.apply_async = PoolCalls(
+            consumer.pool, endings, options, all_get_jobs=all_get_jobs
+        ).apply_async
+        consumer.loop = functools.partial(self._run_loop, consumer.loop)
+        consumer.create_task_handler = functools.partial(self._create_receiver, consumer.create_task_handler)
+        consumer.on_unknown_message = lambda body, message: endings.give_up(message, None)
+        consumer.on_unknown_task = lambda body, message, error: endings.give_up(
+            message, NotRegistered(*error.args)
+        )
+        consumer.on_invalid_task = lambda body, message, error: endings.give_up(message, error)
+        consumer.on_decode_error = functools.partial(self._on_decode_error, consumer.on_decode_error)
+
+        self._no_prefetch = bool(app.conf.get("worker_disable_prefetch"))
         if self._no_prefetch and consumer.conninfo.transport.driver_type != "amqp":
-            conf.worker_disable_prefetch = False  # Celery would warn that it works only on its own Redis.
+            app.conf.worker_disable_prefetch = False  # Celery would warn that it works only on its own Redis.
 
     def create(self, consumer: Any) -> None:
         keep_control_alive(consumer)
-        keep_tasks_in_transit(consumer)
         start_without_room(consumer)
+        if isinstance(consumer.pool, prefork.TaskPool) and consumer.hub:
+            consumer.blueprint.on_close = keeping_sent_jobs(consumer.pool)(consumer.blueprint.on_close)
 
     def shutdown(self, consumer: Any) -> None:
-        self._gate.close()
+        self._endings.close()
+        self._conditions.close()
 
-    def _divert(self, name: str, pick: Callable[..., tuple[Any, Exception | None]]) -> None:
-        celery_refusal = getattr(self._consumer, name)
+    def _create_receiver(
+        self, create: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Callable[[Any], None]:
+        """Celery calls this once for each connection."""
+        self._consumer.connection.connection.serve_worker(self._free_slots if self._no_prefetch else None)
+        self._conditions.start()
+        return functools.partial(self._admission.receive, create(*args, **kwargs))
 
-        def refuse(*args: Any) -> None:
-            message, error = pick(*args)
-            if isinstance(message, Delivery):
-                self._intake.refuse(message, error)
-            else:
-                celery_refusal(*args)
+    def _on_decode_error(self, celery_handler: Callable[..., object], message: Any, error: Exception) -> None:
+        if message.delivery_info.get("consumer_tag") in message.channel.no_ack_consumers:
+            celery_handler(message, error)  # It is a control message, and no task.
+        else:
+            self._endings.give_up(message, error)
 
-        setattr(self._consumer, name, refuse)
+    def _run_loop(self, loop: Callable[..., None], *args: Any) -> None:
+        connection = self._consumer.connection.connection
+        try:
+            loop(*args)
+        except self._consumer.connection_errors:
+            raise
+        except BaseException as error:
+            if not isinstance(error, _REQUESTED_ENDS) and not shutdown.is_stopping():
+                connection.count_close_as_crash()  # One of the messages in hand may be the cause.
+            raise
 
-    def _create_receiver(self, *args: Any, **kwargs: Any) -> Callable[[Any], None]:
-        """Called once for each connection."""
-        consumer = self._consumer
-        session = consumer.connection.connection
-        prompt = {}
-        if isinstance(session, Session):
-            session.dispatcher.patient = True
-            if self._no_prefetch:
-                session.dispatcher.allowance = self._free_slots
-            # A store takes an ack from any thread. Left to the event loop, one may wait there for seconds.
-            prompt = dict.fromkeys(["call_soon", "call_soon_ack"], _call_now)
-        vars(consumer).update(prompt)
-        receiver = self._create_celery_receiver(*args, **kwargs)
-        for name in prompt:
-            delattr(consumer, name)
-        self._gate.start()
-        return functools.partial(self._intake.receive, receiver)
+    def close(self, consumer: Any) -> None:
+        shutdown.tell_pool(stopping=True)
 
     def _free_slots(self) -> int:
+        # Only an autoscaling worker has the first.
         slots: int = (
             getattr(self._consumer.controller, "max_concurrency", None) or self._consumer.pool.num_processes
         )
         return slots - len(state.reserved_requests)
-
-
-def _call_now(function: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-    function(*args, **kwargs)

@@ -30,46 +30,48 @@ _DUTIES = {
 }
 
 
-class Job(NamedTuple):
+class JobCall(NamedTuple):
+    """What a job's payload asks a worker to run."""
+
     type: str
     payload: Any = None
     unsupported: str | None = None
 
 
-def read_job(document: dict[str, Any]) -> Job:
+def read_job(document: dict[str, Any]) -> JobCall:
     job = _object_job(document) if document["job"] == OBJECT_JOB else _string_job(document)
     return job._replace(unsupported=job.unsupported and f"Only PHP can run this job: {job.unsupported}")
 
 
-def _string_job(document: dict[str, Any]) -> Job:
+def _string_job(document: dict[str, Any]) -> JobCall:
     name, data = document["job"], document.get("data")
     if name == _OLD_CLOSURE_JOB:
-        return Job(name, unsupported="it is a closure")
+        return JobCall(name, unsupported="it is a closure")
     if name != document.get("displayName"):  # A Celery task's name may hold an @.
         name = name.partition("@")[0]
-    return Job(name.removeprefix("\\"), None if data == "" else data)
+    return JobCall(name.removeprefix("\\"), None if data == "" else data)
 
 
-def _object_job(document: dict[str, Any]) -> Job:
+def _object_job(document: dict[str, Any]) -> JobCall:
     data = document.get("data")
     if not isinstance(data, dict) or not isinstance(command := data.get("command"), str):
         raise SerializeError('The object job has no "command"')
     declared = data.get("commandName")
     name = declared.partition("@")[0] if isinstance(declared, str) else OBJECT_JOB.partition("@")[0]
     if command.startswith("eyJ"):  # The base64 of a JSON object.
-        return Job(name, unsupported="it is encrypted")
+        return JobCall(name, unsupported="it is encrypted")
     if command.startswith("C:"):
-        return Job(name, unsupported="it serializes itself")
+        return JobCall(name, unsupported="it serializes itself")
     if not command.startswith("O:"):
         raise SerializeError('The job\'s "command" is not a serialized PHP object')
     try:
         properties, classes = reader.loads(command.encode(errors="surrogatepass"))
     except reader.BeyondLimits as error:
-        return Job(name, unsupported=str(error))
+        return JobCall(name, unsupported=str(error))
     name = properties.pop(reader.CLASS_KEY)
     if name in _WRAPPERS and isinstance(document.get("displayName"), str):
         name = document["displayName"]
-    return Job(name, properties, _duty(document, properties, classes))
+    return JobCall(name, properties, _duty(document, properties, classes))
 
 
 def _duty(document: dict[str, Any], properties: dict[str, Any], classes: frozenset[str]) -> str | None:

@@ -5,11 +5,16 @@ One thread at a time claims and watches. Every other method is safe from any thr
 ``put`` also after a fork.
 """
 
+import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, Protocol
 
 from kombu_hermes.options import Options
-from kombu_hermes.stores.values import Claim, Counts, Failure, Item, State, Stored
+from kombu_hermes.stores.checks import Checks
+from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item, State, Stored
+
+_PROBES = "probes"
 
 
 class Records(Protocol):
@@ -56,7 +61,10 @@ class ShutdownSignal(Protocol):
 
 
 class Store(Protocol):
+    """One place where queues are kept."""
+
     options_class: ClassVar[type[Options]]
+    capabilities: ClassVar[Capabilities]
     #: The most claims worth taking in one call.
     batch_size: ClassVar[int]
 
@@ -76,6 +84,26 @@ class Store(Protocol):
 
     def connect(self) -> None:
         """Check that the store can be used. Other methods connect by themselves."""
+
+    def probe(self) -> None:
+        """Raise StoreError unless the store is there. Unlike ``connect``, this never makes it."""
+        self.connect()
+
+    def checks(self, users: Sequence[str]) -> Checks:
+        """The doctor's checks of this kind of store. ``users`` are other unix users that need access."""
+        return {}
+
+    def is_same_as(self, other: "Store") -> bool:
+        """Whether two URLs lead to one place. By default, a record written there is looked for here."""
+        ours, theirs = self.records, other.records
+        if type(other) is not type(self) or ours is None or theirs is None:
+            return other is self
+        mark = uuid.uuid4().hex
+        theirs.set(_PROBES, mark, "")
+        try:
+            return ours.get(_PROBES, mark) is not None
+        finally:
+            theirs.delete(_PROBES, mark)
 
     def close(self) -> None:
         """Free descriptors and threads. Never raises, and in a forked child never harms the parent."""
@@ -98,6 +126,14 @@ class Store(Protocol):
 
     def delete(self, queue: str) -> None:
         """Delete the queue with all that it holds. Idempotent."""
+
+    def expire_failed(self, queue: str) -> Iterator[None]:
+        """Delete the failed messages that have expired, each atomically. Yields often, to run in slices."""
+        if browser := self.browser:
+            for stored in browser.scan(queue, State.FAILED):
+                if stored.failure and stored.failure.has_expired(time.time()):
+                    browser.remove(stored)
+                yield
 
     # Producing
 
@@ -127,6 +163,12 @@ class Store(Protocol):
 
     def forward(self, claim: Claim, queue: str) -> None:
         """Move the same bytes, ready now, to where PHP reads ``queue``. Atomic where the store allows."""
+
+    def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        """Store the copies in the claim's queue and delete the message, if the claim is still held.
+
+        Atomic where the store allows. Elsewhere the copies come first, so a crash repeats and never loses.
+        """
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         """Extend each lease, and return the claims found lost. Safe beside a concurrent settling."""

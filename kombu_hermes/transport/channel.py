@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -10,19 +11,22 @@ from typing import Any
 from amqp.exceptions import NotFound
 from kombu.transport import base
 
+from kombu_hermes.broker import Broker
 from kombu_hermes.errors import StoreError, StoreUnavailable
-from kombu_hermes.stores.values import Failure
-from kombu_hermes.transport.delivery import Delivery
-from kombu_hermes.transport.dispatcher import Subscription
-from kombu_hermes.transport.holdings import Holdings, ack, fail, release
-from kombu_hermes.transport.keeper import TICK_SECONDS
-from kombu_hermes.transport.packing import Outgoing
-from kombu_hermes.transport.reception import receive
-from kombu_hermes.transport.session import Session
+from kombu_hermes.stores.base import Store
+from kombu_hermes.stores.values import Claim
+from kombu_hermes.transport.codec.encode import Outgoing
+from kombu_hermes.transport.consumer.consumers import Consumers
+from kombu_hermes.transport.consumer.delivery import Delivery
+from kombu_hermes.transport.consumer.dispatcher import Subscription
+from kombu_hermes.transport.consumer.settlements import ACK, RELEASE, Settlement, for_reject
+from kombu_hermes.transport.consumer.upkeep import TICK_SECONDS
+from kombu_hermes.transport.routing.declarations import Declarations
+from kombu_hermes.transport.routing.router import Router
 
 
 class Declared:
-    """AMQP's declare-ok. Every producer declares, so a backlog is counted only for one who asks."""
+    """AMQP's declare-ok. Every producer declares, so the backlog is counted only if it is asked for."""
 
     def __init__(self, queue: str, count: Callable[[], int], consumer_count: int) -> None:
         self.queue = queue
@@ -41,16 +45,24 @@ class Declared:
 
 
 class Channel(base.StdChannel):  # type: ignore[misc]
-    def __init__(self, session: Session, channel_id: int) -> None:
-        self.connection = session
-        self.channel_id = channel_id
+    """A kombu channel on a store."""
+
+    def __init__(
+        self, broker: Broker, store: Store, declarations: Declarations, router: Router, consumers: Consumers
+    ) -> None:
+        self.broker = broker
         self.closed = False
-        self.holdings = Holdings(session.store, session.wake, session.complaints)
         self.no_ack_consumers: set[str] = set()
-        self._topology = session.topology
+        #: What becomes of the deliveries that are unsettled when the channel closes.
+        self.on_close: Settlement = RELEASE
+        self._store = store
+        self._declarations = declarations
+        self._router = router
+        self._consumers = consumers
+        self._held = consumers.new_held_claims()
         self._subscriptions: dict[str, Subscription] = {}
         self._maintained: dict[str, float] = {}
-        session.channels.append(self)
+        self._pid = os.getpid()
 
     # Exchanges and queues
 
@@ -58,12 +70,12 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         self, exchange: str = "", type: str = "direct", passive: bool = False, **_: Any
     ) -> None:
         if not passive:
-            self._topology.declare_exchange(exchange, type or "direct")
-        elif exchange and self._topology.exchange_type(exchange) is None:
+            self._declarations.declare_exchange(exchange, type or "direct")
+        elif exchange and self._declarations.exchange_type(exchange) is None:
             raise NotFound(f"NOT_FOUND - no exchange {exchange!r}", (40, 10), "Channel.exchange_declare", 404)
 
     def exchange_delete(self, exchange: str, **_: Any) -> None:
-        self._topology.delete_exchange(exchange)
+        self._declarations.delete_exchange(exchange)
 
     def prepare_queue_arguments(self, arguments: dict[str, Any], **options: Any) -> Any:
         return base.to_rabbitmq_queue_arguments(arguments, **options)
@@ -80,44 +92,44 @@ class Channel(base.StdChannel):  # type: ignore[misc]
     ) -> Declared:
         queue = queue or f"amq.gen-{uuid.uuid4()}"
         if not passive:
-            self._topology.declare_queue(queue, durable, exclusive, auto_delete, arguments or {})
+            self._declarations.declare_queue(queue, durable, exclusive, auto_delete, arguments or {})
             if exclusive:
-                self.connection.start_keeper()
-        elif not (self._topology.terms(queue) or self._topology.is_durable(queue)):
+                self._consumers.start_lease_thread()
+        elif not (self._declarations.lifetime(queue) or self._declarations.is_durable(queue)):
             raise NotFound(f"NOT_FOUND - no queue {queue!r}", (50, 10), "Channel.queue_declare", 404)
-        consumers = sum(each.queue == queue for each in self.connection.dispatcher.subscriptions)
+        consumers = sum(each.queue == queue for each in self._consumers.dispatcher.subscriptions)
         declared = Declared(queue, functools.partial(self._ready, queue), consumers)
         if passive:
             declared.message_count = self._ready(queue)
         return declared
 
     def _ready(self, queue: str) -> int:
-        return self.connection.store.counts(self._topology.locate(queue)[0]).ready
+        return self._store.counts(self._declarations.locate(queue)[0]).ready
 
     def queue_bind(self, queue: str, exchange: str = "", routing_key: str = "", **_: Any) -> None:
         if exchange:
-            self._topology.bind(queue, exchange, routing_key or "")
+            self._declarations.bind(queue, exchange, routing_key or "")
 
     def queue_unbind(self, queue: str, exchange: str = "", routing_key: str = "", **_: Any) -> None:
-        self._topology.unbind(queue, exchange, routing_key or "")
+        self._declarations.unbind(queue, exchange, routing_key or "")
 
     def queue_purge(self, queue: str, **_: Any) -> int:
-        return self.connection.store.purge(self._topology.locate(queue)[0])
+        return self._store.purge(self._declarations.locate(queue)[0])
 
     def queue_delete(self, queue: str, if_unused: bool = False, if_empty: bool = False, **_: Any) -> None:
-        consumers = [each for each in self.connection.dispatcher.subscriptions if each.queue == queue]
+        consumers = [each for each in self._consumers.dispatcher.subscriptions if each.queue == queue]
         if if_unused and consumers:
             return
         if if_empty:
-            counts = self.connection.store.counts(self._topology.locate(queue)[0])
+            counts = self._store.counts(self._declarations.locate(queue)[0])
             if counts.ready or counts.delayed or counts.in_flight or counts.failed:
                 return
         for each in consumers:
-            each.channel.basic_cancel(each.tag)
-        self._topology.delete_queue(queue)
+            each.cancel()
+        self._declarations.delete_queue(queue)
 
     def after_reply_message_received(self, queue: str) -> None:
-        if self._topology.locate(queue)[1] is not None:
+        if self._declarations.locate(queue)[1] is not None:
             self.queue_delete(queue)
 
     # Publishing
@@ -134,61 +146,73 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         return Outgoing(body, content_type, content_encoding, headers or {}, properties or {}, priority)
 
     def basic_publish(self, message: Outgoing, exchange: str = "", routing_key: str = "", **_: Any) -> None:
-        self.connection.publisher.publish(message, exchange, routing_key or "")
+        self._router.publish(message, exchange, routing_key or "")
 
     # Consuming
 
     def basic_qos(
         self, prefetch_size: int = 0, prefetch_count: int = 0, a_global: bool = False, **_: Any
     ) -> None:
-        self.holdings.prefetch = prefetch_count
-        self.connection.wake()
+        self._held.prefetch = prefetch_count
+        self._consumers.wake()
 
     def basic_consume(
         self, queue: str, no_ack: bool, callback: Callable[[Delivery], object], consumer_tag: str, **_: Any
     ) -> str:
         self._check_open()
-        store_queue, terms = self._topology.locate(queue)
-        if terms:
-            self._topology.hold(queue, terms)
-        subscription = Subscription(self, consumer_tag, queue, store_queue, bool(no_ack), callback)
-        self._subscriptions[consumer_tag] = subscription
+        store_queue, lifetime = self._declarations.locate(queue)
+        if lifetime:
+            self._declarations.hold(queue, lifetime)
         if no_ack:
             self.no_ack_consumers.add(consumer_tag)
-        self.connection.subscribe(subscription)
+            callback = self._consumers.admission.guard(callback, passing=StoreUnavailable)
+        admit = functools.partial(self._admit, queue, consumer_tag, bool(no_ack))
+        cancel = functools.partial(self.basic_cancel, consumer_tag)
+        subscription = Subscription(self._held, queue, store_queue, bool(no_ack), admit, callback, cancel)
+        self._subscriptions[consumer_tag] = subscription
+        self._consumers.subscribe(subscription)
         return consumer_tag
 
     def basic_cancel(self, consumer_tag: str, **_: Any) -> None:
         subscription = self._subscriptions.pop(consumer_tag, None)
-        if subscription and not self.connection.is_inherited:
+        if subscription and not self._is_inherited():
             self.no_ack_consumers.discard(consumer_tag)
-            self.connection.dispatcher.remove(subscription)
+            self._consumers.dispatcher.remove(subscription)
             if subscription.store_queue != subscription.queue:
-                self._topology.leave(subscription.queue)
+                self._declarations.leave(subscription.queue)
 
     def basic_get(self, queue: str, no_ack: bool = False, **_: Any) -> Delivery | None:
         self._check_open()
-        store = self.connection.store
-        store_queue, terms = self._topology.locate(queue)
-        if time.monotonic() >= self._maintained.get(queue, 0):  # The keeper tends only consumed queues.
+        store_queue, lifetime = self._declarations.locate(queue)
+        # The lease thread maintains only the queues that have a consumer.
+        if time.monotonic() >= self._maintained.get(queue, 0):
             self._maintained = {name: at for name, at in self._maintained.items() if at > time.monotonic()}
             self._maintained[queue] = time.monotonic() + TICK_SECONDS
-            store.maintain([store_queue])
-            if terms:
-                self._topology.transient.touch(queue, terms)
-        while claims := store.claim([store_queue], 1, fresh=True):
-            self.holdings.claims.update(claims)
+            self._store.maintain([store_queue])
+            if lifetime:
+                self._declarations.transient.touch(queue, lifetime)
+        while claims := self._store.claim([store_queue], 1, fresh=True):
+            self._held.claims.update(claims)
             try:
-                delivery = receive(self, claims[0], queue, None)
+                delivery = self._admit(queue, None, True, claims[0])
             except StoreError:
-                self.holdings.settle(claims[0], release)
+                self._held.settle(claims[0], RELEASE)
                 raise
             if delivery is not None:
                 if no_ack:
                     self.basic_ack(delivery.delivery_tag)
                 else:
-                    self.connection.start_keeper()
+                    self._consumers.start_lease_thread()
                 return delivery
+        return None
+
+    def _admit(self, queue: str, consumer_tag: str | None, no_ack: bool, claim: Claim) -> Delivery | None:
+        info = {"consumer_tag": consumer_tag}
+        admitted = self._consumers.admission.admit(claim, self, queue, info, no_ack=no_ack)
+        if isinstance(admitted, Delivery):
+            admitted.delivery_tag = self._held.tag(claim)
+            return admitted
+        self._held.settle(claim, admitted)
         return None
 
     def message_to_python(self, delivery: Delivery) -> Delivery:
@@ -196,44 +220,36 @@ class Channel(base.StdChannel):  # type: ignore[misc]
 
     # Settling
 
+    def settle(self, delivery_tag: int, settlement: Settlement) -> None:
+        self._held.settle_tag(delivery_tag, settlement)
+
     def basic_ack(self, delivery_tag: int, multiple: bool = False) -> None:
         if multiple:
-            for tag in [tag for tag in list(self.holdings.delivered) if tag < delivery_tag]:
-                self.holdings.settle_tag(tag, ack)
-        self.holdings.settle_tag(delivery_tag, ack)
+            for tag in [tag for tag in list(self._held.delivered) if tag < delivery_tag]:
+                self._held.settle_tag(tag, ACK)
+        self._held.settle_tag(delivery_tag, ACK)
 
     def basic_reject(self, delivery_tag: int, requeue: bool = False) -> None:
-        if requeue:
-            self.holdings.settle_tag(delivery_tag, release)
-        else:
-            self.holdings.settle_tag(delivery_tag, fail(Failure("Rejected without requeue")))
+        self._held.settle_tag(delivery_tag, for_reject(requeue))
 
     def basic_recover(self, requeue: bool = False) -> None:
-        self.holdings.release_delivered()
-
-    def settle_failed(self, delivery: Delivery, failure: Failure) -> None:
-        self.holdings.settle_tag(delivery.delivery_tag, fail(failure))
-
-    def settle_forwarded(self, delivery: Delivery, queue: str) -> None:
-        self.holdings.settle_tag(delivery.delivery_tag, lambda store, claim: store.forward(claim, queue))
-
-    def settle_crashed(self, delivery: Delivery) -> None:
-        self.holdings.settle_tag(
-            delivery.delivery_tag, lambda store, claim: store.release(claim, crashed=True)
-        )
+        self._held.settle_delivered(RELEASE)
 
     def close(self) -> None:
         """Give back what is unsettled. What the store refuses now returns when its lease ends."""
-        if self.closed or self.connection.is_inherited:
+        if self.closed or self._is_inherited():
             return
         self.closed = True
-        self.holdings.retry(self.connection.store)
-        self.holdings.release_delivered()
+        self._held.retry_refused(self._store)
+        self._held.settle_delivered(self.on_close)
         for tag in list(self._subscriptions):
             with contextlib.suppress(StoreError):
                 self.basic_cancel(tag)
-        self.connection.channels.remove(self)
+        self._consumers.drop(self._held)
+
+    def _is_inherited(self) -> bool:
+        return self._pid != os.getpid()
 
     def _check_open(self) -> None:
-        if self.closed or not self.connection.connected:
+        if self.closed or self._is_inherited():
             raise StoreUnavailable("This channel is closed, or belongs to the parent process")

@@ -4,7 +4,6 @@ Features: direct, topic and fanout exchanges; priorities; delays in the store; m
 transient queues; Celery's event loop. No heartbeats, and no headers exchanges.
 """
 
-import itertools
 from importlib.metadata import version
 from typing import Any
 
@@ -12,14 +11,14 @@ from amqp.exceptions import ChannelError
 from kombu.transport import base
 
 from kombu_hermes.errors import StoreUnavailable
+from kombu_hermes.transport.base import BrokerTransport
 from kombu_hermes.transport.channel import Channel
-from kombu_hermes.transport.connecting import BrokerTransport
-from kombu_hermes.transport.session import Session
-
-_channel_ids = itertools.count(1)
+from kombu_hermes.transport.connection import StoreConnection
 
 
 class Transport(BrokerTransport, base.Transport):  # type: ignore[misc]
+    """What kombu opens for the URL of a store."""
+
     driver_type = "hermes"
     driver_name = "kombu-hermes"
     implements = base.Transport.implements.extend(
@@ -36,29 +35,29 @@ class Transport(BrokerTransport, base.Transport):  # type: ignore[misc]
     def driver_version(self) -> str:
         return version("kombu-hermes")
 
-    def establish_connection(self) -> Session:
-        return Session(self.client, self.broker)
+    def establish_connection(self) -> StoreConnection:
+        return StoreConnection(self.client, self.broker)
 
-    def verify_connection(self, connection: Session) -> bool:
+    def verify_connection(self, connection: StoreConnection) -> bool:
         return connection.connected
 
-    def close_connection(self, connection: Session) -> None:
+    def close_connection(self, connection: StoreConnection) -> None:
         connection.close()
 
-    def create_channel(self, connection: Session) -> Channel:
-        return Channel(connection, next(_channel_ids))
+    def create_channel(self, connection: StoreConnection) -> Channel:
+        return connection.open_channel()
 
     def close_channel(self, channel: Channel) -> None:
         channel.close()
 
-    def drain_events(self, connection: Session, timeout: float | None = None, **_: Any) -> None:
-        connection.drain_events(timeout)
+    def drain_events(self, connection: StoreConnection, timeout: float | None = None, **_: Any) -> None:
+        connection.consumers.drain_events(timeout)
 
-    def register_with_event_loop(self, connection: Session, loop: Any) -> None:
-        connection.attach(loop)
+    def register_with_event_loop(self, connection: StoreConnection, loop: Any) -> None:
+        connection.consumers.attach(loop)
 
-    def unregister_from_event_loop(self, connection: Session, loop: Any) -> None:
-        connection.detach()
+    def unregister_from_event_loop(self, connection: StoreConnection, loop: Any) -> None:
+        connection.consumers.detach()
 
 
 class SentinelTransport(Transport):
@@ -66,6 +65,9 @@ class SentinelTransport(Transport):
 
     def broker_url(self) -> str:
         return ";".join(self.client.alt) or super().broker_url()
+
+    def failover_urls(self) -> list[str]:
+        return []
 
 
 class UncontrolledTransport(Transport):

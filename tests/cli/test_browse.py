@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from celery_hermes.cli import found
-from celery_hermes.cli.filters import Where
+from celery_hermes.operations import messages
+from celery_hermes.operations.filters import Where
 from kombu_hermes import Message
 from kombu_hermes.stores.filesystem.browser import FileBrowser
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 
 def listed(queues, *args):
@@ -133,7 +133,7 @@ def test_a_job_that_only_php_can_run_is_pointed_out(queues_at, laravel_url):
 def test_a_scan_ends_although_the_queue_never_does(disk, monkeypatch):
     disk.put()
     [stored] = disk.stored("ready")
-    monkeypatch.setattr(found, "_UNCHECKED", 5)
+    monkeypatch.setattr(messages, "_UNCHECKED", 5)
     monkeypatch.setattr(FileBrowser, "scan", lambda *args: itertools.repeat(stored))
     assert "grows faster" in disk.run("list", "--queue", "normal", "--state", "ready").err
 

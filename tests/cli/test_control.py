@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 from tests.support.waiting import wait_until
 
 APP = """

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import inotify_simple
 import pytest
 
-from celery_hermes.cli.checks import disk as disk_checks
-from tests.backends import each_backend
-from tests.backends.redis import RedisServer
+from kombu_hermes.stores.filesystem.checks import machine as disk_checks
+from tests.store_fixtures import each_backend
+from tests.store_fixtures.redis import RedisServer
 from tests.support.processes import require
 
 GIB = 2**30
@@ -71,7 +71,7 @@ def test_a_closed_directory_above_is_named(disk, tmp_path):
 
 
 def test_the_owner_of_a_file_is_checked_without_being_named(open_place, monkeypatch):
-    from celery_hermes.cli.checks import permissions
+    from kombu_hermes.stores.filesystem.checks import permissions
 
     root, queues = open_place
     (root / "normal/processing").chmod(0o755)

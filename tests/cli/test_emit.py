@@ -5,7 +5,7 @@ import pytest
 
 from kombu_hermes import StoreError
 from kombu_hermes.stores.filesystem.store import FilesystemStore
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 from tests.support.waiting import wait_until
 
 

@@ -3,7 +3,7 @@ from celery import Celery, signals
 from click import Option
 
 from celery_hermes.cli import hermes
-from celery_hermes.cli.text import parse_duration, printable, span
+from celery_hermes.operations.text import parse_duration, printable, span
 
 
 def test_other_celery_commands_load_none_of_it(project):

@@ -9,7 +9,7 @@ from celery import Celery
 from kombu_hermes import Message, StoreUnavailable
 from kombu_hermes.stores.filesystem.store import FilesystemStore
 from kombu_hermes.stores.values import Failure, Item
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 

@@ -6,7 +6,7 @@ import pytest
 from celery_hermes.cli import change
 from kombu_hermes.stores.filesystem.browser import FileBrowser
 from kombu_hermes.stores.values import Failure
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from celery_hermes.cli import status
+from celery_hermes.operations import status as counting
 from kombu_hermes import StoreUnavailable
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 from tests.support.waiting import wait_until
 
 
@@ -54,7 +55,7 @@ def test_the_table_has_a_line_for_each_queue(disk):
 
 
 def test_the_age_of_a_large_set_is_marked_as_a_lower_bound(redis, monkeypatch):
-    monkeypatch.setattr(status, "_AGE_SAMPLE", 2)
+    monkeypatch.setattr(counting, "_AGE_SAMPLE", 2)
     for _ in range(3):
         redis.put(age=7200)
     assert " 2h+ " in redis.run("status").out
@@ -104,13 +105,13 @@ def test_watch_shows_how_fast_a_queue_drains(disk, between_looks):
 
 
 def test_watch_outlasts_an_outage(disk, between_looks, monkeypatch):
-    look = status._look
+    look = status.queue_statuses
 
     def down(*args):
-        monkeypatch.setattr(status, "_look", look)
+        monkeypatch.setattr(status, "queue_statuses", look)
         raise StoreUnavailable("It is down")
 
-    between_looks(lambda: monkeypatch.setattr(status, "_look", down), disk.put)
+    between_looks(lambda: monkeypatch.setattr(status, "queue_statuses", down), disk.put)
     result = disk.run("status", "--watch", "--queue=normal", "--json", parse=False)
     assert [json.loads(line)[0]["ready_per_second"] for line in result.out.splitlines()] == [None, 0.25]
     assert result.err == "Warning: It is down\n"

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.backends.redis import RedisServer
 from tests.features.tasks import TASKS
+from tests.store_fixtures.redis import RedisServer
 from tests.support.project import Project
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 CLIENT = """
 from app import app

@@ -9,9 +9,9 @@ import pytest
 from celery.exceptions import TaskRevokedError
 
 from kombu_hermes.stores.values import State
-from kombu_hermes.transport import revokes
-from tests.backends import each_backend
+from kombu_hermes.transport.routing import revokes
 from tests.features.tasks import TASKS
+from tests.store_fixtures import each_backend
 
 both_stores = each_backend(only=("disk", "redis"))
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 POOLS = ["prefork", "solo", "threads", "gevent", "eventlet"]
 #: Nothing but a wake-up gets the worker through its tasks in time: it polls once in 1,000 s, and Celery's own

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from kombu_hermes import Emitter
-from tests.backends import each_backend
 from tests.ledger.conftest import ON_MARIADB, insert_as_php, load
+from tests.store_fixtures import each_backend
 
 APP = """
 from celery_hermes import Hermes

@@ -54,11 +54,16 @@ class Accounts:
         self.in_doubt = set()
         #: Its first try throws, and it is done when its retry has run.
         self.flaky = set()
+        #: From the id of a chain's first link or a chord's part, to that of the task which must follow it.
+        self.followed = {}
         self.done = set()
         self.runs = defaultdict(list)
         self.holds = defaultdict(list)
         self.blows = defaultdict(list)
         self._last_runs = {}
+
+    def accept(self, id):
+        self.accepted.update(filter(None, [id, self.followed.get(id)]))
 
     def hold(self, id, worker, span):
         self.holds[id].append((worker, span))
@@ -75,17 +80,24 @@ class Accounts:
         self.blows[blow.worker].append(blow)
 
     def verdict(self):
+        first_of = {later: first for first, later in self.followed.items() if first in self.runs}
         verdict = Verdict(
-            lost=sorted((self.accepted | set(self.runs)) - self.done),
-            never_accepted=sorted(set(self.runs) - self.accepted - self.in_doubt),
+            lost=sorted((self.accepted | set(self.runs) | set(first_of)) - self.done),
+            never_accepted=sorted(set(self.runs) - self.accepted - self.in_doubt - set(first_of)),
         )
         for id, runs in self.runs.items():
             if len(runs) > 1:
-                self._judge(id, runs, verdict)
+                self._judge(id, runs, verdict, self._times_sent(first_of.get(id)))
         return verdict
 
-    def _judge(self, id, runs, verdict):
-        excuses, due = self._excuses(id), 1
+    def _times_sent(self, first):
+        """Each run of a task sends the one that follows it, and again if Redis died before it replied."""
+        if first is None:
+            return 1
+        return len(self.runs[first]) + list(self._excuses(first).values()).count("restart")
+
+    def _judge(self, id, runs, verdict, due):
+        excuses = self._excuses(id)
         for retries in range(max(run.retries for run in runs) + 1):
             tries = [run for run in runs if run.retries == retries]
             kinds = [excuses[run] for run in tries if run in excuses]

@@ -29,6 +29,13 @@ def plain(task, seconds):
     work(task.request.id, 0, seconds)
 
 
+@app.task(name="plain_flaky", bind=True)
+def plain_flaky(task, seconds):
+    work(task.request.id, task.request.retries, seconds)
+    if not task.request.retries:
+        raise task.retry(countdown=0.1)
+
+
 def handle(message):
     work(message.id, message.retries, message.payload["seconds"])
     if message.type == "flaky" and not message.retries:
@@ -48,7 +55,7 @@ def journal_claims(store_class):
         began = time.monotonic()
         claims = claim_some(*args, **kwargs)
         for each in claims:
-            if found := re.search(rb'"id": ?"(m\d+)"', each.body):
+            if found := re.search(rb'"id": ?"(m\d+(?:-next)?)"', each.body):
                 write("hold", WORKER, id(each), found[1].decode(), began)
         return claims
 
@@ -57,12 +64,12 @@ def journal_claims(store_class):
         write("settle", WORKER, id(claim), time.monotonic())
 
     store_class.claim = claim
-    for verb in ("ack", "release", "fail"):
+    for verb in ("ack", "release", "fail", "replace"):
         setattr(store_class, verb, functools.partialmethod(settle, how=getattr(store_class, verb)))
 
 
 if app.conf.broker_url.startswith("hermes"):
     hermes = Hermes(app)
     for type_ in ("job", "slow", "flaky"):
-        hermes.handler(type_, max_retries=1, retry_delay=0.1)(handle)
+        hermes.handler(type_, max_retries=1, retry_delay=0.1, ignore_result=True)(handle)
     journal_claims(type(hermes.broker.store))

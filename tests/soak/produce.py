@@ -15,11 +15,23 @@ def by_emitter():
 
 
 def by_celery():
-    from celery import Celery
+    from celery import Celery, chain, chord
 
     app = Celery()
     app.conf.update(CONF)
-    return lambda id, payload, **_: app.send_task("plain", kwargs=payload, task_id=id)
+
+    def send(id, type, payload, **_):
+        def task(suffix=""):
+            return app.signature("plain", kwargs=payload, immutable=True).set(task_id=id + suffix)
+
+        if type == "chain":
+            chain(task(), task("-next"), app=app).delay()
+        elif type == "chord":  # One part, so that a refused publish never leaves half of a header.
+            chord([task()], task("-next"), app=app).delay()
+        else:
+            app.send_task("plain_flaky" if type == "flaky" else "plain", kwargs=payload, task_id=id)
+
+    return send
 
 
 if __name__ == "__main__":

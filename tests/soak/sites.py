@@ -8,7 +8,7 @@ from pathlib import Path
 from kombu_hermes.broker import Broker
 from kombu_hermes.stores.filesystem.files import STALE_SECONDS
 from kombu_hermes.stores.values import Item, State
-from tests.backends.redis import RedisServer
+from tests.store_fixtures.redis import RedisServer
 from tests.support.php import Php
 from tests.support.small_disk import SmallDisk
 
@@ -20,8 +20,9 @@ QUEUES = ("high", "normal", "celery")
 class Site(contextlib.ExitStack):
     producers = ("php", "emitter", "celery")
 
-    def open(self, url):
+    def open(self, url, results):
         self.conf = {"broker_url": url, "broker_transport_options": OPTIONS}
+        self.conf |= {"result_backend": results, "result_expires": 1, "result_chord_expires": 3600}
         self._broker = self.enter_context(contextlib.closing(Broker(url, OPTIONS)))
 
     def put(self, queue, body):
@@ -55,10 +56,10 @@ class Disk(Site):
 
     def __init__(self, path):
         super().__init__()
-        self._disk = self.enter_context(SmallDisk(path / "small", megabytes=32, inodes=6000))
+        self._disk = self.enter_context(SmallDisk(path / "small", megabytes=48, inodes=10_000))
         self._root = self._disk.path / "hermes"
         self._php = Php(f"hermes://{self._disk.mount_point}/hermes", **OPTIONS)
-        self.open(f"hermes://{self._root}")
+        self.open(f"hermes://{self._root}", f"hermes://{self._disk.path}/results")
 
     def php(self, verb, **settings):
         return self._disk.inside(self._php.command(verb, **settings))
@@ -98,7 +99,7 @@ class Redis(Site):
         settings = ("--appendonly", "yes", "--appendfsync", "no")
         self.server = self.enter_context(RedisServer(path / "redis", *settings))
         self.php = Php(self.server.url(), **OPTIONS).command
-        self.open(self.server.url())
+        self.open(self.server.url(), self.server.url("redis", db=1))
 
     def fill(self, inodes):
         with self.server.client() as client:

@@ -27,7 +27,7 @@ class Traffic:
         for producer in list(self.producers):
             has_ended = not producer.running
             for report in producer.tail.read():
-                self._accounts.accepted.add(report["id"])
+                self._accounts.accept(report["id"])
                 producer.handled += 1
             if has_ended:
                 self._close(producer)
@@ -66,7 +66,10 @@ class Traffic:
             message |= {"payload": {"seconds": LEASE + 2}, "priority": 110}
         elif draw() < self._slow_share:
             message |= {"type": "slow", "payload": {"seconds": 0.1}}
-        elif draw() < 0.01 and kind != "celery":
+        elif draw() < 0.2 and kind == "celery" and "result_backend" in self._site.conf:
+            message["type"] = self._random.choice(["chain", "chord"])
+            self._accounts.followed[message["id"]] = message["id"] + "-next"
+        elif draw() < (0.1 if kind == "celery" else 0.01):
             message |= {"type": "flaky", "priority": 110}
             self._accounts.flaky.add(message["id"])
         elif draw() < 0.03:

@@ -1,5 +1,6 @@
 """What every store promises."""
 
+import dataclasses
 import os
 import select
 import threading
@@ -8,8 +9,8 @@ import time
 import pytest
 
 from kombu_hermes import Message
-from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure, State
-from tests.backends import each_backend
+from kombu_hermes.stores.values import TRANSIENT_PREFIX, Copy, Failure, State
+from tests.store_fixtures import each_backend
 from tests.support.waiting import wait_until
 
 PRIORITIES = {110: "high", 100: "normal"}
@@ -299,3 +300,43 @@ def test_the_shutdown_signal_stops_only_workers_that_began_before_it(broker):
     signal.send()
     wait_until(earlier)
     assert not signal.watch(time.time() + 0.001)()
+
+
+def copies(broker, queue):
+    later = time.time() + 1000
+    return [
+        Copy(broker.pack(queue, Message("job", {"n": 1}))),
+        Copy(
+            dataclasses.replace(
+                broker.pack(queue, Message("job", {"n": 2}, execute_at=later)), portable=False
+            )
+        ),
+        Copy(broker.pack(queue, Message("job", {"n": 3})), Failure("why")),
+    ]
+
+
+@each_backend()
+@pytest.mark.parametrize("queue", ["normal", "private"])
+def test_copies_take_a_claims_place_once(broker, queue):
+    put(broker, queue)
+    [claim] = take(broker, queue)
+
+    for _ in range(2):
+        broker.store.replace(claim, copies(broker, queue))
+
+    wait_until(lambda: tally(broker, queue) == (1, 1, 0, 1))
+    assert numbers(broker, take(broker, queue)) == [1]
+
+
+@each_backend("leases")
+@pytest.mark.parametrize("queue", ["normal", "private"])
+def test_a_claim_that_was_lost_is_replaced_by_nothing(connect, queue):
+    first, second = connect(visibility_timeout=1), connect(visibility_timeout=1)
+    put(first, queue)
+    [lost] = take(first, queue)
+    [rescued] = take(second, queue)
+
+    first.store.replace(lost, copies(first, queue))
+
+    second.store.ack(rescued)
+    wait_until(lambda: tally(first, queue) == (0, 0, 0, 0))

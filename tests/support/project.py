@@ -113,8 +113,8 @@ class Project(contextlib.ExitStack):
         self.wait_until(lambda: len(self.notes()) >= count, timeout)
         return self.notes()
 
-    def wait_until(self, condition, timeout=30):
-        return wait_until(condition, timeout, self._explain)
+    def wait_until(self, condition, timeout=30, explain=lambda: ""):
+        return wait_until(condition, timeout, lambda: f"{explain()}\n{self._explain()}")
 
     def _explain(self):
         return "\n".join([f"Notes: {self.notes()[-50:]}", *(each.log[-6000:] for each in self._processes)])

@@ -1,6 +1,6 @@
 from kombu import Queue
 
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 ACCEPT = ["json", "pickle", "msgpack", "application/data", "text/plain"]
 

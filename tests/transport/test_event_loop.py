@@ -3,8 +3,8 @@ import time
 import pytest
 from kombu.asynchronous import Hub
 
-from kombu_hermes.transport import event_loop
-from tests.backends import each_backend
+from kombu_hermes.transport.consumer import event_loop
+from tests.store_fixtures import each_backend
 from tests.transport.helpers import Inbox, publish
 
 #: On disk, each claim is for one message.

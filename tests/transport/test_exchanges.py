@@ -8,7 +8,7 @@ from kombu import Exchange, Queue
 
 from kombu_hermes import NotSupported
 from kombu_hermes.stores.values import State
-from kombu_hermes.transport.bindings import topic_matches
+from kombu_hermes.transport.routing.bindings import topic_matches
 from tests.support.waiting import wait_until
 from tests.transport.helpers import Inbox, bodies, both_stores, publish, take_all
 

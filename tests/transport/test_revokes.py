@@ -1,7 +1,7 @@
 import pytest
 from celery import Celery
 
-from kombu_hermes.transport import revokes
+from kombu_hermes.transport.routing import revokes
 from tests.support.project import close_pools
 
 

@@ -4,7 +4,8 @@ import sys
 import pytest
 from kombu import Exchange, Queue
 
-from kombu_hermes.transport import keeper, transient
+from kombu_hermes.transport.consumer import upkeep
+from kombu_hermes.transport.routing import transient
 from tests.support.waiting import wait_until
 from tests.transport.helpers import Inbox, bodies, both_stores, publish
 
@@ -55,11 +56,11 @@ def test_an_unused_queue_expires_when_somebody_publishes(connect, url, traces):
 @both_stores
 def test_a_consumer_keeps_its_queue_past_the_expiry(connect, url, monkeypatch):
     monkeypatch.setattr(transient, "_SHORTEST_LEASE", 1.0)
-    monkeypatch.setattr(keeper, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(upkeep, "TICK_SECONDS", 0.05)
     inbox = Inbox(connect(url), listener(auto_delete=True, expires=1))
     producer = connect(url)
     listener("unused", expires=1.5)(producer).declare()
-    wait_until(lambda: producer.connection.topology.terms("unused") is None)
+    wait_until(lambda: producer.connection.declarations.lifetime("unused") is None)
     publish(producer, 1, exchange="news")
     assert inbox.wait_for(1) == [1]
 
@@ -67,8 +68,8 @@ def test_a_consumer_keeps_its_queue_past_the_expiry(connect, url, monkeypatch):
 @both_stores
 def test_any_consumer_collects_the_queue_of_a_killed_one(project, connect, url, traces, monkeypatch):
     source = f"""if True:
-        import kombu, kombu_hermes.transport.transient
-        kombu_hermes.transport.transient._SHORTEST_LEASE = 2
+        import kombu, kombu_hermes.transport.routing.transient
+        kombu_hermes.transport.routing.transient._SHORTEST_LEASE = 2
         connection = kombu.Connection({url!r})
         queue = kombu.Queue("mine", kombu.Exchange("news", "fanout"), auto_delete=True, expires=2)
         connection.Consumer(queue, callbacks=[print]).consume()
@@ -80,8 +81,8 @@ def test_any_consumer_collects_the_queue_of_a_killed_one(project, connect, url, 
     owner.wait_for_log("unread")
     owner.kill()
     assert traces()
-    monkeypatch.setattr(keeper, "SWEEP_SECONDS", 0.05)
-    monkeypatch.setattr(keeper, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(upkeep, "SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr(upkeep, "TICK_SECONDS", 0.05)
     connect(url).default_channel.basic_consume("work", False, print, "tag")
     wait_until(lambda: not traces())
 
@@ -106,7 +107,7 @@ def test_messages_expire_by_their_queue_or_by_themselves_but_tasks_do_not(connec
     publish(connection, 2, expiration=0.001)
     publish(connection, 3, expiration=1000)
     publish(connection, [[4], {}, {}], headers={"task": "t", "id": "i"}, expiration=0.001)
-    clock = connection.connection.topology.transient.now
+    clock = connection.connection.declarations.transient.now
     sent = clock()
     wait_until(lambda: clock() > sent + 0.002)
     assert bodies(connection, "brief") == []

@@ -17,7 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tests.backends.redis import RedisServer
+from tests.store_fixtures.redis import RedisServer
 from tests.support.processes import free_port
 
 SUITES = {"kombu": "kombu", "tasks": "celery", "inspect": "celery", "canvas": "celery"}

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from kombu_hermes import Emitter
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 from tests.support.php import Php
 from tests.worker.conftest import PRIORITIES
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kombu_hermes import Message
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 APP = """
 def seen(name, message):

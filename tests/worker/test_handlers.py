@@ -6,7 +6,7 @@ import pytest
 from celery import chain
 
 from kombu_hermes.stores.values import State
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 pytestmark = each_backend(only=["disk"])
 

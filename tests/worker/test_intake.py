@@ -8,7 +8,7 @@ from kombu import Connection
 
 from kombu_hermes import Message
 from kombu_hermes.stores.values import Item, State
-from tests.backends import each_backend
+from tests.store_fixtures import each_backend
 
 pytestmark = each_backend(only=["disk"])
 

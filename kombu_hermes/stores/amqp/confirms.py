@@ -13,7 +13,9 @@ class QueueFull(StoreUnavailable):
     """RabbitMQ answered a publish with a nack. The connection is sound."""
 
 
-class _Outcome(enum.Enum):
+class _Confirm(enum.Enum):
+    """RabbitMQ's answer to one publish."""
+
     TAKEN = enum.auto()
     REFUSED = enum.auto()
 
@@ -24,16 +26,16 @@ class ConfirmedChannel(amqp.Channel):  # type: ignore[misc]
     def __init__(self, connection: amqp.Connection) -> None:
         super().__init__(connection)
         self._sent = self._returns = 0
-        self._waiting: dict[int, _Outcome | None] = {}
-        self.events["basic_ack"].add(lambda *which: self._on_confirm(_Outcome.TAKEN, *which))
-        self.events["basic_nack"].add(lambda *which: self._on_confirm(_Outcome.REFUSED, *which))
+        self._waiting: dict[int, _Confirm | None] = {}
+        self.events["basic_ack"].add(lambda *which: self._on_confirm(_Confirm.TAKEN, *which))
+        self.events["basic_nack"].add(lambda *which: self._on_confirm(_Confirm.REFUSED, *which))
         self.events["basic_return"].add(self._on_return)
         self.open()
 
     def open(self) -> None:
         """py-amqp also calls this after a channel error, when the numbers start again."""
         super().open()
-        self._on_confirm(_Outcome.REFUSED, self._sent, multiple=True)
+        self._on_confirm(_Confirm.REFUSED, self._sent, multiple=True)
         self._sent = 0
         self.confirm_select()
 
@@ -54,11 +56,11 @@ class ConfirmedChannel(amqp.Channel):  # type: ignore[misc]
             ) from error
         finally:
             del self._waiting[number]
-        if outcome is _Outcome.REFUSED:
+        if outcome is _Confirm.REFUSED:
             raise QueueFull(f"RabbitMQ refused a message for {route.key or route.exchange!r}. Is it full?")
         return self._returns == returns
 
-    def _on_confirm(self, outcome: _Outcome, confirmed: int, multiple: bool) -> None:
+    def _on_confirm(self, outcome: _Confirm, confirmed: int, multiple: bool) -> None:
         for number, known in self._waiting.items():
             if known is None and (number == confirmed or (multiple and number < confirmed)):
                 self._waiting[number] = outcome

@@ -22,7 +22,7 @@ _REFUSALS = (amqp.ChannelError, amqp.NotAllowed, ssl.SSLCertVerificationError, F
 _ERRORS = (amqp.AMQPError, OSError)
 
 
-class Session:
+class OpenLink:
     """One connection. It has no heartbeat, as no thread is there to keep it up."""
 
     def __init__(self, settings: dict[str, Any], topology: Topology) -> None:
@@ -55,22 +55,24 @@ class Session:
 
 
 class Link:
+    """Lends out the connection, one call at a time, and opens another when it breaks."""
+
     def __init__(self, settings: dict[str, Any], topology: Topology) -> None:
         self._settings = settings
         self._topology = topology
-        self._session: Session | None = None
+        self._opened: OpenLink | None = None
         self._locks: dict[int, threading.Lock] = {}
         self._owner = os.getpid()
 
-    def run(self, action: Callable[[Session], T]) -> T:
+    def run(self, action: Callable[[OpenLink], T]) -> T:
         """Run ``action``, and once more if the connection turns out to have died while it lay idle."""
         with self._lock():
             self._disown_inherited()
             while True:
-                is_new = self._session is None
+                is_new = self._opened is None
                 try:
-                    self._session = self._session or Session(self._settings, self._topology)
-                    return action(self._session)
+                    self._opened = self._opened or OpenLink(self._settings, self._topology)
+                    return action(self._opened)
                 except HermesError:
                     raise
                 except _REFUSALS as error:
@@ -96,9 +98,9 @@ class Link:
 
     def _disown_inherited(self) -> None:
         if self._owner != os.getpid():
-            self._session, self._owner = None, os.getpid()
+            self._opened, self._owner = None, os.getpid()
 
     def _drop(self, *, politely: bool) -> None:
-        session, self._session = self._session, None
-        if session is not None:
-            session.close(politely=politely)
+        opened, self._opened = self._opened, None
+        if opened is not None:
+            opened.close(politely=politely)

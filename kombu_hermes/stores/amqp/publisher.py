@@ -10,18 +10,19 @@ import amqp
 from kombu_hermes.errors import StoreError
 from kombu_hermes.stores.amqp import delays
 from kombu_hermes.stores.amqp.confirms import ConfirmedChannel, QueueFull
-from kombu_hermes.stores.amqp.topology import Route, Topology, check_name, failed_queue
-from kombu_hermes.stores.values import Failure, Item
+from kombu_hermes.stores.amqp.topology import Route, Topology, check_name
+from kombu_hermes.stores.values import Failure, Item, failed_queue
 
 #: Seconds for which RabbitMQ may leave a request unanswered.
 TIMEOUT = 30.0
 
 # All headers must fit in one frame, of 128 KiB by default.
 _MAX_REASON, _MAX_TRACEBACK = 2_000, 16_000
+_LONGEST_EXPIRATION = 10 * 365 * 86400  # RabbitMQ refuses more.
 
 
 class Publisher:
-    """Has a channel to itself, so that a refusal closes no consumer's channel. For one thread at a time."""
+    """Publishes on a channel of its own, so that a refusal closes no consumer's. For one thread at a time."""
 
     def __init__(self, connection: amqp.Connection, topology: Topology) -> None:
         self.channel = ConfirmedChannel(connection)
@@ -75,6 +76,9 @@ class Publisher:
             self.channel.queue_declare, name, durable=True, auto_delete=False, arguments=arguments
         )
         message = self._message(queue, body, application_headers=headers, timestamp=int(failure.failed_at))
+        if failure.expires_at is not None:
+            lifetime = min(max(failure.expires_at - time.time(), 0), _LONGEST_EXPIRATION)
+            message.properties["expiration"] = str(round(lifetime * 1000))
         try:
             self._send(message, Route("", name), declare)
         except QueueFull as error:

@@ -12,16 +12,24 @@ from kombu_hermes.options import Options
 from kombu_hermes.stores.amqp import delays
 from kombu_hermes.stores.amqp.address import connection_settings
 from kombu_hermes.stores.amqp.inbox import CRASHES, RETURNED_BY, Receipt
-from kombu_hermes.stores.amqp.link import Link, Session
+from kombu_hermes.stores.amqp.link import Link, OpenLink
 from kombu_hermes.stores.amqp.options import AmqpOptions, ConnectionOptions
 from kombu_hermes.stores.amqp.publisher import Publisher
-from kombu_hermes.stores.amqp.topology import Topology, check_name, failed_queue
+from kombu_hermes.stores.amqp.topology import Topology, check_name
 from kombu_hermes.stores.base import ShutdownSignal, Store
-from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item, failed_queue
 
 
 class AmqpStore(Store):
+    """Queues on RabbitMQ, as Hermes declares them."""
+
     options_class: ClassVar[type[Options]] = AmqpOptions
+    capabilities = Capabilities(
+        lists_queues=False,
+        counts_in_flight=False,
+        fails_to_queue=True,
+        counts_note="RabbitMQ tells no ages or messages in flight. For other queues, give --queue.",
+    )
     batch_size: ClassVar[int] = 1
 
     def __init__(self, url: str, options: Options) -> None:
@@ -49,7 +57,7 @@ class AmqpStore(Store):
         raise NotSupported("RabbitMQ has no place for a shutdown signal. Give the path of a file")
 
     def connect(self) -> None:
-        self._link.run(lambda session: session.publisher.channel.basic_qos(0, 0, False))  # Any round trip.
+        self._link.run(lambda opened: opened.publisher.channel.basic_qos(0, 0, False))  # Any round trip.
 
     def close(self) -> None:
         self._link.close()
@@ -57,11 +65,11 @@ class AmqpStore(Store):
     # Queues
 
     def declare(self, queue: str) -> None:
-        self._link.run(lambda session: session.publisher.declare(queue))
+        self._link.run(lambda opened: opened.publisher.declare(queue))
 
     def exists(self, queue: str) -> bool:
         check_name(queue)
-        return self._link.run(lambda session: session.publisher.depth(queue)) is not None
+        return self._link.run(lambda opened: opened.publisher.depth(queue)) is not None
 
     def queues(self) -> list[str]:
         """AMQP cannot list queues, so these are the shared ones and Celery's default, where they exist."""
@@ -72,28 +80,28 @@ class AmqpStore(Store):
     def counts(self, queue: str) -> Counts:
         """AMQP does not tell how many are in flight."""
 
-        def count(session: Session) -> Counts:
-            delayed = sum(depth for _, depth in _ladder(session.publisher, queue))
-            ready, failed = (session.publisher.depth(name) or 0 for name in (queue, failed_queue(queue)))
+        def count(opened: OpenLink) -> Counts:
+            delayed = sum(depth for _, depth in _ladder(opened.publisher, queue))
+            ready, failed = (opened.publisher.depth(name) or 0 for name in (queue, failed_queue(queue)))
             return Counts(ready=ready, delayed=delayed, failed=failed)
 
         check_name(queue)
         return self._link.run(count)
 
     def purge(self, queue: str) -> int:
-        def purge(session: Session) -> int:
-            names = [name for name, _ in _ladder(session.publisher, queue)][::-1]  # The way messages move.
-            if session.publisher.depth(queue) is not None:
+        def purge(opened: OpenLink) -> int:
+            names = [name for name, _ in _ladder(opened.publisher, queue)][::-1]  # The way messages move.
+            if opened.publisher.depth(queue) is not None:
                 names.append(queue)
-            return sum(session.publisher.channel.queue_purge(name) or 0 for name in names)
+            return sum(opened.publisher.channel.queue_purge(name) or 0 for name in names)
 
         check_name(queue)
         return self._link.run(purge)
 
     def delete(self, queue: str) -> None:
-        def delete(session: Session) -> None:
-            channel = session.publisher.channel
-            for name, _ in reversed(list(_ladder(session.publisher, queue))):
+        def delete(opened: OpenLink) -> None:
+            channel = opened.publisher.channel
+            for name, _ in reversed(list(_ladder(opened.publisher, queue))):
                 channel.exchange_delete(name)
                 channel.queue_delete(name)
             channel.queue_delete(queue)
@@ -105,20 +113,20 @@ class AmqpStore(Store):
     # Producing
 
     def put(self, queue: str, item: Item) -> None:
-        self._link.run(lambda session: session.publisher.put(queue, item))
+        self._link.run(lambda opened: opened.publisher.put(queue, item))
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
-        self._link.run(lambda session: session.publisher.put_failed(queue, item.body, failure))
+        self._link.run(lambda opened: opened.publisher.put_failed(queue, item.body, failure))
 
     # Consuming
 
     def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
-        def take(session: Session) -> list[Claim]:
-            channel, inbox = session.reader()
+        def take(opened: OpenLink) -> list[Claim]:
+            channel, inbox = opened.reader()
             claims: list[Claim] = []
             for queue in queues:
                 # Asking for a missing queue would close the channel, and so drop every claim on it.
-                if session.publisher.depth(queue) is not None:
+                if opened.publisher.depth(queue) is not None:
                     while len(claims) < limit and (message := channel.basic_get(queue)) is not None:
                         claims.append(inbox.receive(queue, queue, message))
             return claims
@@ -146,23 +154,28 @@ class AmqpStore(Store):
         receipt: Receipt = claim.handle
         return receipt.abandoned and receipt.returned_by != self._name
 
-    def postpone(self, claim: Claim, execute_at: float) -> None:
-        """Move a message that came early into the ladder."""
-        item = Item(claim.body, execute_at, execute_at, lane=claim.handle.lane)
-        self._move(claim, lambda publisher: publisher.put(claim.queue, item))
-
     def fail(self, claim: Claim, failure: Failure) -> None:
         self._move(claim, lambda publisher: publisher.put_failed(claim.queue, claim.body, failure))
 
     def forward(self, claim: Claim, queue: str) -> None:
         self._move(claim, lambda publisher: publisher.put_for_php(queue, claim.body, claim.queue))
 
+    def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        def publish(publisher: Publisher) -> None:
+            for each in copies:
+                if each.failure:
+                    publisher.put_failed(claim.queue, each.item.body, each.failure)
+                else:
+                    publisher.put(claim.queue, each.item)
+
+        self._move(claim, publish)
+
     def _move(self, claim: Claim, publish: Callable[[Publisher], None]) -> None:
         receipt: Receipt = claim.handle
 
-        def move(session: Session) -> None:
+        def move(opened: OpenLink) -> None:
             if receipt.is_open:
-                publish(session.publisher)
+                publish(opened.publisher)
                 receipt.inbox.ack(receipt)
 
         self._link.run(move)

@@ -20,10 +20,6 @@ class Route(NamedTuple):
     mandatory: bool = True
 
 
-def failed_queue(queue: str) -> str:
-    return f"{queue}-failed"
-
-
 def check_name(queue: str) -> None:
     if not queue.isprintable() or not 0 < len(queue.encode()) <= MAX_NAME_BYTES:
         raise StoreError(

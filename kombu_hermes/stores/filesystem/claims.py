@@ -5,27 +5,27 @@ import os
 import time
 
 from kombu_hermes import native
-from kombu_hermes.stores.filesystem import files, names
+from kombu_hermes.stores.filesystem import files, names, reasons
 from kombu_hermes.stores.filesystem.layout import QueueDirectory
 from kombu_hermes.stores.values import Failure
 
 
-class Held:
+class ClaimedFile:
     """One file in processing/. The lock keeps a renewal from renaming it under an ack."""
 
-    __slots__ = ("_directory", "_label", "_lock", "_name", "_settled", "crashes", "path")
+    __slots__ = ("_directory", "_label", "_lock", "_name", "crashes", "is_settled", "path")
 
     def __init__(self, directory: QueueDirectory, label: str, name: str) -> None:
         self._directory = directory
         self._label = label
         self._name = name
         self._lock = native.lock()
-        self._settled = False
+        self.is_settled = False
         self.path = self._path_now()
         self.crashes: int | None = None  # None on a first delivery.
 
     @classmethod
-    def take(cls, directory: QueueDirectory, source: str, name: str, label: str) -> "Held | None":
+    def take(cls, directory: QueueDirectory, source: str, name: str, label: str) -> "ClaimedFile | None":
         """None if another worker came first."""
         if len(name) * 4 > names.LONGEST and len(os.fsencode(name)) > names.LONGEST:
             name = names.digest(name) + names.SUFFIX
@@ -41,7 +41,7 @@ class Held:
     def renew(self) -> bool:
         """False if the claim was lost."""
         with self._lock:
-            if self._settled:
+            if self.is_settled:
                 return True
             path = self._path_now()
             if not move(self.path, path, self._directory):
@@ -61,14 +61,14 @@ class Held:
             name = self._free_name(self._directory.new)
             with contextlib.suppress(OSError):  # A full disk must not keep the message from returning.
                 self._directory.write(self._directory.returns + name, b"%d" % ((self.crashes or 0) + crashed))
-            self._settled = move(self.path, self._directory.new + name, self._directory)
+            self.is_settled = move(self.path, self._directory.new + name, self._directory)
 
     def fail(self, failure: Failure) -> None:
         with self._lock:
             if not os.path.lexists(self.path):
                 return
             path = self._directory.failed + self._free_name(self._directory.failed)
-            self._directory.explain(path, failure)
+            reasons.write(self._directory, path, failure)
             if move(self.path, path, self._directory):
                 self._leave()
 
@@ -78,7 +78,7 @@ class Held:
                 self._leave()
 
     def _leave(self) -> None:
-        self._settled = True
+        self.is_settled = True
         if self.crashes is not None:
             self._directory.forget_returns(self._name)
 

@@ -9,7 +9,7 @@ import stat
 import time
 from collections.abc import Iterator
 
-from kombu_hermes.errors import StoreError
+from kombu_hermes.errors import StoreError, StoreFull
 from kombu_hermes.stores.filesystem.options import FilesystemOptions
 
 #: No write takes this long, so an older temporary file has lost its writer.
@@ -30,7 +30,8 @@ _NOT_A_FILE = (errno.ELOOP, errno.EISDIR, errno.ENXIO, errno.EAGAIN)
 
 def store_error(doing: str, error: OSError) -> StoreError:
     advice = _ADVICE.get(error.errno or 0)
-    return StoreError(f"Cannot {doing}: {error}" + (f". {advice}" if advice else ""))
+    kind = StoreFull if advice == _NO_SPACE else StoreError
+    return kind(f"Cannot {doing}: {error}" + (f". {advice}" if advice else ""))
 
 
 @contextlib.contextmanager
@@ -42,6 +43,8 @@ def translated(doing: str) -> Iterator[None]:
 
 
 class Writer:
+    """Makes files and directories with the modes and the durability of the options."""
+
     def __init__(self, options: FilesystemOptions, *, durable: bool = True) -> None:
         self._dir_mode = options.dir_mode
         self._file_mode = options.file_mode
@@ -105,6 +108,10 @@ class Writer:
             raise
         if self._fsync:
             self._sync_directory(os.path.dirname(path))
+
+    def rename(self, source: str, path: str) -> None:
+        os.replace(source, path)
+        self._sync_directory(os.path.dirname(path))
 
     def _sync_directory(self, path: str) -> None:
         if self._fsync:

@@ -17,13 +17,13 @@ import os
 
 from kombu_hermes.stores.filesystem import files, names
 from kombu_hermes.stores.filesystem.options import FilesystemOptions
-from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure
+from kombu_hermes.stores.values import TRANSIENT_PREFIX
 
 SHUTDOWN_FILE = "shutdown"
 
 
 class QueueDirectory:
-    """Each path ends with a slash."""
+    """The directories of one queue. Each path ends with a slash."""
 
     def __init__(self, path: str, writer: files.Writer, label: str | None = None) -> None:
         self.path = path
@@ -43,9 +43,10 @@ class QueueDirectory:
     def write(self, path: str, data: bytes) -> None:
         self.writer.write(self.tmp + names.token(), path, data)
 
-    def explain(self, failed_path: str, failure: Failure) -> None:
-        with contextlib.suppress(OSError):  # On a full disk the message matters more than its reason.
-            self.write(failed_path + names.REASON_SUFFIX, failure.to_bytes())
+    def place(self, temporary: str, path: str) -> None:
+        """Rename a file that ``write`` left in tmp/."""
+        self.writer.make_directory(os.path.dirname(path))
+        self.writer.rename(temporary, path)
 
     def forget_returns(self, name: str) -> None:
         """Remove what a returned message left, also the reason from a move to failed that was cut short."""
@@ -56,6 +57,8 @@ class QueueDirectory:
 
 
 class Layout:
+    """The paths under one root."""
+
     def __init__(self, root: str, options: FilesystemOptions) -> None:
         self.root = os.path.join(root, "")
         self.writer = files.Writer(options)

@@ -5,14 +5,16 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from kombu_hermes.stores.filesystem import files, names, owners
-from kombu_hermes.stores.filesystem.claims import Held
+from kombu_hermes.stores.filesystem import files, names, owners, reasons
+from kombu_hermes.stores.filesystem.claims import ClaimedFile
 from kombu_hermes.stores.filesystem.layout import Layout, QueueDirectory
 
 TIDY_SECONDS = 60.0
 
 
 class Recovery:
+    """The maintenance of a directory, which every consumer runs each second."""
+
     def __init__(self, layout: Layout, visibility_timeout: float, owner: owners.Owner) -> None:
         self._layout = layout
         self._timeout = visibility_timeout
@@ -23,7 +25,7 @@ class Recovery:
     def run(self, queues: Sequence[str]) -> None:
         """One queue's error does not keep the others from their turn."""
         is_dead = functools.cache(functools.partial(owners.is_dead, self._layout))
-        steps: list[Callable[[], None]] = [owners.assert_lives]
+        steps: list[Callable[[], None]] = [owners.assert_lives, reasons.write_unwritten]
         if time.monotonic() >= self._tidy_at:
             self._tidy_at = time.monotonic() + TIDY_SECONDS
             self._tidied.clear()
@@ -51,7 +53,7 @@ class Recovery:
             if lapsed or (claim.owner and is_dead(claim.owner)):
                 # Taking it over first lets only one of several rescuers count the crash.
                 source = directory.processing + file_name
-                if held := Held.take(directory, source, claim.name, self._owner.next_label()):
+                if held := ClaimedFile.take(directory, source, claim.name, self._owner.next_label()):
                     held.release(crashed=True)
 
     def _tidy_root(self) -> None:

@@ -4,12 +4,15 @@ import contextlib
 import os
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
+from kombu_hermes.errors import StoreError
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import ShutdownSignal, Store
-from kombu_hermes.stores.filesystem import files, names
+from kombu_hermes.stores.checks import Checks
+from kombu_hermes.stores.filesystem import files, names, reasons
 from kombu_hermes.stores.filesystem.browser import FileBrowser
-from kombu_hermes.stores.filesystem.claims import Held
+from kombu_hermes.stores.filesystem.claims import ClaimedFile
 from kombu_hermes.stores.filesystem.index import Index
 from kombu_hermes.stores.filesystem.layout import SHUTDOWN_FILE, Layout
 from kombu_hermes.stores.filesystem.options import FilesystemOptions, root_of
@@ -18,11 +21,14 @@ from kombu_hermes.stores.filesystem.records import FileRecords
 from kombu_hermes.stores.filesystem.recovery import Recovery
 from kombu_hermes.stores.filesystem.watcher import Watcher
 from kombu_hermes.stores.shutdown import FileSignal
-from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item
 
 
 class FilesystemStore(Store):
+    """Queues in a directory. Each change to a message is one rename or one unlink."""
+
     options_class = FilesystemOptions
+    capabilities = Capabilities(is_made_on_use=True, php_reads_any_queue=True)
     batch_size = 1  # A batch would save nothing, and would let a low priority overtake.
 
     def __init__(self, url: str, options: Options) -> None:
@@ -49,6 +55,25 @@ class FilesystemStore(Store):
     def connect(self) -> None:
         with files.translated("open the Hermes directory"):
             self.layout.writer.make_directory(self.layout.root)
+
+    def probe(self) -> None:
+        with files.translated("open the Hermes directory"):
+            if not (root := Path(self.layout.root)).exists():
+                raise StoreError(f"{root} does not exist. Either nothing was sent yet, or the URL is wrong.")
+            if not root.is_dir():
+                raise StoreError(f"{root} is not a directory.")
+
+    def checks(self, users: Sequence[str]) -> Checks:
+        from kombu_hermes.stores.filesystem.checks import machine  # Only the doctor needs these.
+
+        return machine.checks(Path(self.layout.root), self._options, users)
+
+    def is_same_as(self, other: Store) -> bool:
+        with files.translated("compare two directories"), contextlib.suppress(FileNotFoundError):
+            return isinstance(other, FilesystemStore) and os.path.samefile(
+                self.layout.root, other.layout.root
+            )
+        return False
 
     def close(self) -> None:
         self._watcher.close()
@@ -101,7 +126,7 @@ class FilesystemStore(Store):
         with files.translated(f"write to the failed messages of {queue!r}"):
             directory.make()
             directory.write(path, item.body)
-            directory.explain(path, failure)
+            reasons.write(directory, path, failure)
 
     def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
         claims: list[Claim] = []
@@ -117,7 +142,10 @@ class FilesystemStore(Store):
         return claims
 
     def _fill(self, claims: list[Claim], queue: str, limit: int, fresh: bool) -> bool:
-        """Whether a lower queue may have its turn. It must not overtake a listing."""
+        """Claim from this queue. Return False if the batch is full, or its directory is still being listed.
+
+        The rest of that listing may hold messages that must run before a lower queue's.
+        """
         while True:
             index = self._watcher.index(queue, fresh=fresh)
             had_names = fresh and index.next_due() <= time.time()
@@ -148,7 +176,7 @@ class FilesystemStore(Store):
 
     def _take(self, queue: str, name: str) -> Claim | None:
         directory = self.layout.queue(queue)
-        held = Held.take(directory, directory.new + name, name, self._owner.next_label())
+        held = ClaimedFile.take(directory, directory.new + name, name, self._owner.next_label())
         if held is None:
             return None
         try:
@@ -177,6 +205,24 @@ class FilesystemStore(Store):
     def forward(self, claim: Claim, queue: str) -> None:
         with files.translated(f"move a message to the queue {queue!r}"):
             claim.handle.forward(self.layout.queue(queue))
+
+    def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        """The copies are written in tmp/, and go into place only if the claim can then be renewed."""
+        directory = self.layout.queue(claim.queue)
+        named = {_name_for(each.item): each for each in copies}
+        with files.translated(f"write to the queue {claim.queue!r}"), contextlib.ExitStack() as leftovers:
+            for name, each in named.items():
+                directory.write(directory.tmp + name, each.item.body)
+                leftovers.callback(files.remove, directory.tmp + name)
+            if not claim.handle.renew() or claim.handle.is_settled:
+                return
+            for name, each in named.items():
+                if each.failure:
+                    reasons.write(directory, directory.failed + name, each.failure)
+                directory.place(
+                    directory.tmp + name, (directory.failed if each.failure else directory.new) + name
+                )
+            claim.handle.ack()
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         with files.translated("renew a claim"):

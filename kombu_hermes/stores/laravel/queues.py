@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from kombu_hermes.formats.laravel import fell_due
 from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.keys import KeyMap
-from kombu_hermes.stores.redis.client import Client, decode
+from kombu_hermes.stores.redis.client import Argument, Client, decode
 from kombu_hermes.stores.redis.waker import Waker
-from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+from kombu_hermes.stores.values import Claim, Copy, Counts, Failure, Item
 
 
 class LaravelQueues:
-    """Each change is one script or one command, so a crash leaves a job in exactly one place."""
+    """Laravel's own queues. Each change is one script or command, so a crash leaves a job in one place."""
 
     def __init__(self, client: Client, waker: Waker, keys: KeyMap) -> None:
         self._client = client
@@ -83,6 +83,16 @@ class LaravelQueues:
         if claim.handle:
             keys = (*self._keys.of(claim.queue), *self._keys.of(queue))
             self._client.run(steps.FORWARD, keys, (claim.handle.member, marks.original(claim.handle.member)))
+
+    def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        if claim.handle:
+            arguments: list[Argument] = [*claim.handle]
+            for each in copies:
+                if each.failure:
+                    arguments += (marks.original(each.item.body), 0, each.failure.to_bytes())
+                else:
+                    arguments += (each.item.body, each.item.execute_at or 0, b"")
+            self._client.run(steps.REPLACE, self._keys.of(claim.queue), arguments)
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         lost: list[Claim] = []

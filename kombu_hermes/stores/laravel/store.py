@@ -8,19 +8,25 @@ from typing import ClassVar
 from kombu_hermes.errors import NotSupported
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.checks import Checks
 from kombu_hermes.stores.laravel.browser import LaravelBrowser
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.laravel.options import LaravelOptions
 from kombu_hermes.stores.laravel.queues import LaravelQueues
 from kombu_hermes.stores.laravel.restart import RESTART_KEY, RestartSignal
+from kombu_hermes.stores.redis.checks.server import EMPTY_NOTE, checks
+from kombu_hermes.stores.redis.checks.strays import prefix_advice
 from kombu_hermes.stores.redis.client import Client
 from kombu_hermes.stores.redis.store import RedisStore
 from kombu_hermes.stores.redis.waker import Waker
-from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item
 
 
 class LaravelStore(Store):
+    """Passes each call to the layout that holds the queue: Laravel's, or our own."""
+
     options_class: ClassVar[type[Options]] = LaravelOptions
+    capabilities = Capabilities(empty_note=EMPTY_NOTE)
     batch_size: ClassVar[int] = 64
 
     def __init__(self, url: str, options: LaravelOptions) -> None:
@@ -55,6 +61,17 @@ class LaravelStore(Store):
 
     def connect(self) -> None:
         self._client.check()
+
+    def checks(self, users: Sequence[str]) -> Checks:
+        def advice(key: str, kind: str) -> str | None:
+            prefix, is_queue, _ = key.partition("queues:")
+            is_ours = key.startswith(f"{self._options.global_keyprefix}queues:")
+            return prefix_advice(prefix) if is_queue and not is_ours else None
+
+        roles = {"": "list", ":delayed": "zset", ":reserved": "zset"}
+        queues = self._options.shared_queues()
+        kinds = {f"queues:{queue}{role}": kind for queue in queues for role, kind in roles.items()}
+        return checks(self._client, kinds, advice)
 
     def close(self) -> None:
         self._private.close()  # It closes the client and the waker too.
@@ -107,6 +124,9 @@ class LaravelStore(Store):
         else:
             reason = f"Cannot forward to {queue!r}: Laravel's queues and Celery's own hold different formats"
             home.fail(claim, Failure(reason))
+
+    def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        self._home(claim.queue).replace(claim, copies)
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         lost = []

@@ -5,12 +5,14 @@ The place sorts it among the others there. The crashes are ``-`` until it has be
 """
 
 import os
+import re
 import time
 
 from kombu_hermes.stores.values import Claim
 
 SHARED_LANE = b"s"
 _NEVER_DELIVERED = b"-"
+_match_header = re.compile(rb"\S+ ([0-9s]) (-|[0-9]{1,18}) ").match
 _LAST_MOMENT = 9.9e9  # The year 2283, past which a place would need another digit.
 
 
@@ -41,12 +43,14 @@ def new_entry(lane: bytes, body: bytes, due: float | None = None) -> bytes:
 
 
 def lane_and_body(entry: bytes) -> tuple[bytes, bytes]:
-    _, lane, _, body = entry.split(b" ", 3)
-    return lane, body
+    header = _match_header(entry)
+    return (header[1], entry[header.end() :]) if header else (b"0", entry)
 
 
 def to_claim(queue: str, token: bytes, entry: bytes) -> Claim:
-    _, _, crashes, body = entry.split(b" ", 3)
+    if (header := _match_header(entry)) is None:
+        return Claim(queue, entry, token, problem="Another program wrote it into a key of kombu-hermes's own")
+    crashes, body = header[2], entry[header.end() :]
     if crashes == _NEVER_DELIVERED:
         return Claim(queue, body, token)
     return Claim(queue, body, token, int(crashes), redelivered=True)

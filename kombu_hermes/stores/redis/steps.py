@@ -38,6 +38,7 @@ PUT_SCHEDULED = _step("schedule", "put_scheduled")
 RELEASE = _step("release")
 REMOVE = _step("schedule", "stored", "remove")
 RENEW = _step("renew")
+REPLACE = _step("replace")
 REVIVE = _step("schedule", "stored", "revive")
 SCAN_SCHEDULED = _step("schedule", "scan_scheduled")
 SEIZE = _step("schedule", "stored", "seize")
@@ -52,6 +53,8 @@ _LIKELY_CAUSES = {
 
 
 class Steps:
+    """Gives each script the keys and the leading arguments that common.lua expects."""
+
     def __init__(self, client: Client, options: RedisOptions) -> None:
         self.client = client
         self.options = options

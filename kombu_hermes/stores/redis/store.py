@@ -7,8 +7,11 @@ from typing import ClassVar, cast
 
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.checks import Checks
 from kombu_hermes.stores.redis import steps
 from kombu_hermes.stores.redis.browser import RedisBrowser
+from kombu_hermes.stores.redis.checks.server import EMPTY_NOTE, checks
+from kombu_hermes.stores.redis.checks.strays import StrayAdvice
 from kombu_hermes.stores.redis.client import Client, decode
 from kombu_hermes.stores.redis.entries import (
     SHARED_LANE,
@@ -23,11 +26,14 @@ from kombu_hermes.stores.redis.options import RedisOptions
 from kombu_hermes.stores.redis.records import RedisRecords
 from kombu_hermes.stores.redis.shutdown import KeySignal
 from kombu_hermes.stores.redis.waker import Waker
-from kombu_hermes.stores.values import TRANSIENT_PREFIX, Claim, Counts, Failure, Item
+from kombu_hermes.stores.values import TRANSIENT_PREFIX, Capabilities, Claim, Copy, Counts, Failure, Item
 
 
 class RedisStore(Store):
+    """Queues in Redis: the shared ones as Hermes keeps them, and the rest in keys of our own."""
+
     options_class: ClassVar[type[Options]] = RedisOptions
+    capabilities = Capabilities(empty_note=EMPTY_NOTE)
     batch_size: ClassVar[int] = 256
 
     def __init__(
@@ -53,6 +59,13 @@ class RedisStore(Store):
 
     def connect(self) -> None:
         self._client.check()
+
+    def checks(self, users: Sequence[str]) -> Checks:
+        options = self._options
+        kinds = dict.fromkeys(options.shared_queues(), options.layout)
+        if not self._sorted:
+            kinds[options.schedule_key] = "zset"
+        return checks(self._client, kinds, StrayAdvice(options, kinds).advice)
 
     def close(self) -> None:
         self._waker.close()
@@ -101,7 +114,7 @@ class RedisStore(Store):
     # Producing
 
     def put(self, queue: str, item: Item) -> None:
-        due = item.execute_at if item.execute_at is not None and item.execute_at > time.time() else None
+        due = _future_due(item)
         lane = self._lane(queue, item)
         keys = self._steps.keys(queue)
         # The usual cases go without a script, which would double the cost.
@@ -165,6 +178,17 @@ class RedisStore(Store):
     def forward(self, claim: Claim, queue: str) -> None:
         self._steps.run(steps.FORWARD, [claim.queue, queue], claim.handle, queue, new_place(SHARED_LANE))
 
+    def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        arguments: list[bytes] = []
+        for each in copies:
+            due = None if each.failure else _future_due(each.item)
+            arguments += (
+                new_entry(self._lane(claim.queue, each.item), each.item.body, due),
+                b"" if due is None else b"%r" % due,
+                each.failure.to_bytes() if each.failure else b"",
+            )
+        self._steps.run(steps.REPLACE, [claim.queue], claim.handle, *arguments)
+
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         tokens = defaultdict(list)
         for claim in claims:
@@ -201,3 +225,7 @@ class RedisStore(Store):
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._waker.idle_seconds(queues)
+
+
+def _future_due(item: Item) -> float | None:
+    return item.execute_at if item.execute_at is not None and item.execute_at > time.time() else None

@@ -8,6 +8,7 @@ from redis.connection import AbstractConnection
 
 from kombu_hermes.stores.redis.client import exchange, pack
 from kombu_hermes.stores.redis.endpoint import Endpoint
+from kombu_hermes.stores.redis.patches import descriptor_of
 
 
 class TrackingRefused(Exception):
@@ -45,7 +46,7 @@ class Tracking:
 
     def duplicate_descriptor(self) -> int:
         """A descriptor, for the caller to close, that is readable while there are reports."""
-        return os.dup(self._listener._sock.fileno())  # type: ignore[attr-defined]
+        return os.dup(descriptor_of(self._listener))
 
     def changes(self) -> list[bytes] | None:
         """The keys reported since the last call, or None if any key may have changed. Never waits."""

@@ -38,6 +38,7 @@ def _queue_urls(value: Any) -> dict[str, str]:
 @dataclass(frozen=True)
 class SqsOptions(Options):
     visibility_timeout: int = option(60, _between(1, limits.MAX_VISIBILITY))
+    keep_failed: float = option(limits.MAX_RETENTION, _between(0, limits.MAX_RETENTION))
     max_message_bytes: int = option(limits.MAX_BODY_BYTES, _between(1, limits.MAX_BODY_BYTES))
     # A stopping worker waits for its last poll, and Docker allows it 10 seconds.
     wait_time_seconds: int = option(5, _between(0, limits.MAX_WAIT))

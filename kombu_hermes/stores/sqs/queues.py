@@ -8,9 +8,7 @@ from kombu_hermes.errors import NotSupported, StoreError, StoreUnavailable
 from kombu_hermes.stores.sqs import limits
 from kombu_hermes.stores.sqs.client import AccessDenied, Client, QueueMissing
 from kombu_hermes.stores.sqs.options import SqsOptions
-from kombu_hermes.stores.values import TRANSIENT_PREFIX
-
-FAILED_SUFFIX = "-failed"
+from kombu_hermes.stores.values import FAILED_SUFFIX, TRANSIENT_PREFIX, failed_queue
 
 
 class Queues:
@@ -32,7 +30,7 @@ class Queues:
         return name
 
     def failed_name(self, queue: str) -> str:
-        return self.name(queue) + FAILED_SUFFIX
+        return failed_queue(self.name(queue))
 
     def find(self, name: str) -> str | None:
         """The queue's URL, or None if there is no such queue."""
@@ -74,7 +72,7 @@ class Queues:
     def all(self) -> list[str]:
         """The queues under our prefix, without those that hold another's failed messages."""
         names = {name for name in self._predefined or self._listed() if name.startswith(self._prefix)}
-        names -= {name + FAILED_SUFFIX for name in names}
+        names -= set(map(failed_queue, names))
         return sorted(name.removeprefix(self._prefix) for name in names)
 
     def _listed(self) -> Iterator[str]:
@@ -83,7 +81,7 @@ class Queues:
             response = self._client.call("list_queues", self._prefix + "*", **page)
             for url in response.get("QueueUrls", ()):
                 name = url.rpartition("/")[2]
-                if limits.NAME.fullmatch(name) and len(name + FAILED_SUFFIX) <= limits.MAX_NAME_LENGTH:
+                if limits.NAME.fullmatch(name) and len(failed_queue(name)) <= limits.MAX_NAME_LENGTH:
                     yield name
             if not response.get("NextToken"):
                 return

@@ -3,24 +3,30 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kombu_hermes.errors import HermesError, NotSupported
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import ShutdownSignal, Store
-from kombu_hermes.stores.sqs import limits
+from kombu_hermes.stores.sqs import expiry, limits
 from kombu_hermes.stores.sqs.client import AccessDenied, Client, QueueMissing
 from kombu_hermes.stores.sqs.messages import Messages
 from kombu_hermes.stores.sqs.options import SqsOptions
 from kombu_hermes.stores.sqs.poller import Bell, Poller
 from kombu_hermes.stores.sqs.queues import Queues
-from kombu_hermes.stores.values import Claim, Counts, Failure, Item
+from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item
 
 _COUNTERS = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "Delayed", "NotVisible")]
 
 
 class SqsStore(Store):
+    """Queues on SQS. A move is a send and then a delete, so a crash can repeat a message."""
+
     options_class = SqsOptions
+    capabilities = Capabilities(
+        fails_to_queue=True,
+        counts_note="These are SQS's estimates, which can lag by a minute. It tells no ages.",
+    )
     batch_size = limits.MAX_BATCH
 
     def __init__(self, url: str, options: Options) -> None:
@@ -97,6 +103,11 @@ class SqsStore(Store):
         self._queues.delete(self._queues.name(queue))
         self._queues.delete(self._queues.failed_name(queue))
 
+    def expire_failed(self, queue: str) -> Iterator[None]:
+        """With the default ``keep_failed``, the failed queue's own retention does this."""
+        if 0 < self._options.keep_failed < limits.MAX_RETENTION:
+            yield from expiry.expire_failed(self._queues, self._queues.failed_name(queue))
+
     # Producing
 
     def put(self, queue: str, item: Item) -> None:
@@ -145,6 +156,17 @@ class SqsStore(Store):
         if not claim.handle.settled:
             self._messages.send(self._queues.name(queue), claim.body, delay=0)
             self._messages.delete(claim)
+
+    def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        """SQS cannot say whether a claim is still held, so the time of its lease decides."""
+        if claim.handle.settled or claim.handle.lapsed:
+            return
+        for each in copies:
+            if each.failure:
+                self.put_failed(claim.queue, each.item, each.failure)
+            else:
+                self.put(claim.queue, each.item)
+        self._messages.delete(claim)
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         return self._messages.renew(claims)

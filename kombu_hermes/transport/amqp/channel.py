@@ -1,7 +1,6 @@
 """kombu's AMQP channel, translating on the way in and on the way out."""
 
 import contextlib
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -12,17 +11,18 @@ from amqp.protocol import queue_declare_ok_t
 from kombu.transport import pyamqp
 
 from kombu_hermes.broker import Broker
-from kombu_hermes.errors import SerializeError, StoreError, StoreUnavailable, fingerprint
-from kombu_hermes.stores.amqp.confirms import QueueFull
+from kombu_hermes.errors import SerializeError, StoreError
 from kombu_hermes.stores.amqp.inbox import Inbox
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.stores.amqp.topology import check_name
-from kombu_hermes.stores.values import Claim, Failure
-from kombu_hermes.transport.amqp.routing import Router
-from kombu_hermes.transport.delivery import Delivery
-from kombu_hermes.transport.packing import Outgoing, pack
-
-logger = logging.getLogger("kombu_hermes")
+from kombu_hermes.stores.values import Claim
+from kombu_hermes.transport.amqp.destinations import Destinations
+from kombu_hermes.transport.amqp.settler import Postpone, Settler
+from kombu_hermes.transport.codec.encode import Outgoing, pack
+from kombu_hermes.transport.consumer.admission import Admission
+from kombu_hermes.transport.consumer.delivery import Delivery
+from kombu_hermes.transport.consumer.settlements import RELEASE, Settlement, for_reject
+from kombu_hermes.transport.patches.amqp import take_confirming_publish
 
 _OUTGOING_FIELDS = ("content_type", "content_encoding", "application_headers", "priority")
 #: After its own crash, RabbitMQ marks a whole backlog as redelivered. Past this many in a row, no worker is
@@ -31,23 +31,23 @@ _LONGEST_CRASH = 256
 
 
 class Channel(pyamqp.Channel):  # type: ignore[misc]
-    """Moves a received message through the store's connection.
-
-    Waiting for a confirm on this one would take in further deliveries, from whichever thread was settling.
-    """
+    """A kombu channel on RabbitMQ. py-amqp makes it, and passes the connection that holds its parts."""
 
     def __init__(self, connection: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(connection, *args, **kwargs)
         self.auto_decode = False  # Failed and forwarded bodies keep their bytes.
-        self._broker: Broker = connection.broker
+        self.broker: Broker = connection.broker
         self._store: AmqpStore = connection.broker.store
-        self._router: Router = connection.router
+        self._destinations: Destinations = connection.destinations
+        self._admission: Admission = connection.admission
+        self._settler: Settler = connection.settler
         self._topology = self._store.topology
         self._inbox = Inbox(self)
         self._leaving = False
         self._abandoned_in_a_row: Counter[str] = Counter()
-        # With confirm_publish, py-amqp has just hidden our basic_publish behind one of its own.
-        self._publish_as_is = self.__dict__.pop("basic_publish", super().basic_publish)
+        self._publish_as_is = take_confirming_publish(self) or super().basic_publish
+        #: What becomes of the deliveries that are unsettled when the channel closes.
+        self.on_close: Settlement = RELEASE
 
     # Declaring
 
@@ -65,7 +65,7 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
             check_name(queue)
             return queue_declare_ok_t(*self._topology.declare(super(), queue))
         if not (passive or exclusive or auto_delete):
-            self._router.note_lasting(queue)
+            self._destinations.note_lasting(queue)
         return super().queue_declare(queue, passive, durable, exclusive, auto_delete, *args, **kwargs)
 
     def queue_bind(
@@ -73,18 +73,18 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
     ) -> None:
         if not self._topology.is_broadcast(queue):
             super().queue_bind(queue, exchange, routing_key, *args, **kwargs)
-        self._router.bind(queue, exchange, routing_key)
+        self._destinations.bind(queue, exchange, routing_key)
 
     def queue_unbind(
         self, queue: str, exchange: str, routing_key: str = "", *args: Any, **kwargs: Any
     ) -> None:
         if not self._topology.is_broadcast(queue):
             super().queue_unbind(queue, exchange, routing_key, *args, **kwargs)
-        self._router.unbind(queue, exchange, routing_key)
+        self._destinations.unbind(queue, exchange, routing_key)
 
     def queue_purge(self, queue: str = "", nowait: bool = False) -> Any:
         """Delayed messages go too."""
-        if self._router.is_lasting(queue):
+        if self._destinations.is_lasting(queue):
             return self._store.purge(queue)
         return super().queue_purge(queue, nowait)
 
@@ -93,15 +93,13 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
     def basic_publish(
         self, msg: amqp.Message, exchange: str = "", routing_key: str = "", **options: Any
     ) -> Any:
-        content_type, encoding, headers, priority = map(msg.properties.get, _OUTGOING_FIELDS)
-        properties = {name: value for name, value in msg.properties.items() if name not in _OUTGOING_FIELDS}
-        outgoing = Outgoing(msg.body, content_type, encoding, headers or {}, properties, priority)
-        destination = self._router.destination(exchange, routing_key, outgoing)
+        outgoing = _as_outgoing(msg)
+        destination = self._destinations.destination(exchange, routing_key, outgoing)
         if destination is None:
             return self._publish_as_is(msg, exchange, routing_key, **options)
         if self.connection is None:
             raise amqp.RecoverableConnectionError("basic_publish: connection closed")
-        item = pack(self._broker, destination.queue, outgoing, exchange, routing_key)
+        item = pack(self.broker, destination.queue, outgoing, exchange, routing_key)
         timeout = options.get("confirm_timeout") or options.get("timeout")
         return self.connection.publisher.put(destination.queue, item, destination.via, timeout)
 
@@ -120,11 +118,14 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
             if (admitted := self._admit(queue, source, message, no_ack)) is not None:
                 callback(admitted)
 
+        if no_ack:
+            callback = self._admission.guard(callback, passing=self.connection.connection_errors)
         source = self._source(queue)
         tag: str = super().basic_consume(source, consumer_tag, no_ack=no_ack, callback=receive, **options)
         return tag
 
     def basic_get(self, queue: str = "", no_ack: bool = False) -> Any:
+        self._settler.retry_if_due()
         source = self._source(queue)
         while (message := super().basic_get(source, no_ack)) is not None:
             if (admitted := self._admit(queue, source, message, no_ack)) is not None:
@@ -142,44 +143,35 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
 
     def _admit(self, queue: str, source: str, message: amqp.Message, no_ack: bool) -> Any:
         """What the consumer is to see, or None if the message has been moved elsewhere."""
-        if not self._router.holds_envelope(queue, message):
-            return _as_text(message)
+        info = dict(message.delivery_info)
+        exchange, routing_key = info.pop("exchange"), info.pop("routing_key")
+        if not self._destinations.holds_envelope(queue, message):
+            if no_ack or not self._admission.serves_worker:
+                return _as_text(message)
+            # A stock client sent it. In an envelope, it can fail and be replayed like any other task.
+            with contextlib.suppress(SerializeError):  # Then it goes to failed as it is.
+                message.body = pack(self.broker, queue, _as_outgoing(message), exchange, routing_key).body
         claim = self._inbox.receive(queue, source, message, no_ack=no_ack)
         if self._leaving and not no_ack:
             return None
-        try:
-            return self._translate(claim, message.delivery_info, no_ack)
-        except StoreUnavailable:
-            raise  # The consumer reconnects, and RabbitMQ takes the message back.
-        except StoreError as error:
-            _log_stuck(claim, error)
-            return None
+        admitted = self._admission.admit(claim, self, queue, info, no_ack=no_ack)
+        if not isinstance(admitted, Delivery):
+            self._settler.settle(claim, admitted)
+        elif (due := admitted.envelope.message.execute_at) is not None and due > time.time():
+            self._settler.settle(claim, Postpone(due))  # PHP publishes a delayed message at once.
+        elif no_ack or not self._record_crash(claim):
+            admitted.delivery_tag = message.delivery_tag
+            admitted.is_transient = not self._destinations.is_lasting(queue)
+            return admitted
+        return None
 
-    def _translate(self, claim: Claim, info: dict[str, Any], no_ack: bool) -> Delivery | None:
-        options = self._broker.options
-        if claim.crashes >= options.max_deliveries:
-            self._refuse(claim, f"Its worker died {claim.crashes} times, which is max_deliveries")
-            return None
-        known = {name: value for name, value in info.items() if name not in ("exchange", "routing_key")}
-        known["redelivered"] = claim.redelivered
-        try:
-            envelope = self._broker.unpack(claim)
-            priority = options.priority_of(claim.queue)
-            delivery = Delivery(
-                self, info["delivery_tag"], claim.queue, claim.body, envelope, priority, known
-            )
-        except SerializeError as error:
-            self._refuse(claim, str(error))
-            return None
-        if (due := envelope.message.execute_at) is not None and due > time.time():
-            self._store.postpone(claim, due)  # PHP publishes a delayed message at once.
-            return None
-        if not no_ack and self._should_record_crash(claim):
-            with contextlib.suppress(QueueFull):
+    def _record_crash(self, claim: Claim) -> bool:
+        """Requeue a copy that carries the count, if RabbitMQ's flag is all that tells of the last crash."""
+        if self._should_record_crash(claim):
+            with contextlib.suppress(StoreError):  # Then it runs, and this crash may go uncounted.
                 self._store.release(claim)
-                return None
-        delivery.claim = claim
-        return delivery
+                return True
+        return False
 
     def _should_record_crash(self, claim: Claim) -> bool:
         if not self._store.has_unrecorded_crash(claim):
@@ -188,12 +180,11 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         self._abandoned_in_a_row[claim.queue] += 1
         return self._abandoned_in_a_row[claim.queue] <= _LONGEST_CRASH
 
-    def _refuse(self, claim: Claim, reason: str) -> None:
-        reason = f"{reason} ({fingerprint(claim.body)})"
-        logger.error("A message in the queue %r goes to failed: %s", claim.queue, reason)
-        self._store.fail(claim, Failure(reason))
-
     # Settling
+
+    def settle(self, delivery_tag: int, settlement: Settlement) -> None:
+        if claim := self._inbox.get(delivery_tag):
+            self._settler.settle(claim, settlement)
 
     def basic_ack(self, delivery_tag: int, multiple: bool = False) -> None:
         for claim in self._inbox.claims() if multiple else filter(None, [self._inbox.get(delivery_tag)]):
@@ -202,36 +193,14 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         super().basic_ack(delivery_tag, multiple)
 
     def basic_reject(self, delivery_tag: int, requeue: bool) -> None:
-        if (claim := self._inbox.get(delivery_tag)) is None:
+        if self._inbox.get(delivery_tag) is None:
             super().basic_reject(delivery_tag, requeue)
-        elif requeue:
-            self._settle(claim, lambda: self._store.release(claim))
         else:
-            self._settle(claim, lambda: self._store.fail(claim, Failure("Rejected without requeue")))
+            self.settle(delivery_tag, for_reject(requeue))
 
     def basic_recover(self, requeue: bool = False) -> None:
-        self._release_held()
+        self._settle_held(RELEASE)
         super().basic_recover(requeue)
-
-    def settle_failed(self, delivery: Delivery, failure: Failure) -> None:
-        self._settle(delivery.claim, lambda: self._store.fail(delivery.claim, failure))
-
-    def settle_forwarded(self, delivery: Delivery, queue: str) -> None:
-        self._settle(delivery.claim, lambda: self._store.forward(delivery.claim, queue))
-
-    def settle_crashed(self, delivery: Delivery) -> None:
-        self._settle(delivery.claim, lambda: self._store.release(delivery.claim, crashed=True))
-
-    def _settle(self, claim: Claim, move: Callable[[], None]) -> None:
-        try:
-            move()
-        except StoreUnavailable as error:
-            logger.warning("Requeueing a message in %.200r that could not be moved: %s", claim.queue, error)
-            if self._inbox.get(claim.handle.tag) is claim:
-                self._inbox.forget(claim.handle)
-                super().basic_reject(claim.handle.tag, requeue=True)
-        except StoreError as error:
-            _log_stuck(claim, error)
 
     # Opening and closing
 
@@ -256,12 +225,19 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
             self._leaving = True
             for consumer_tag in list(self.callbacks):
                 self.basic_cancel(consumer_tag)
-            self._release_held()
+            self._settle_held(self.on_close)
 
-    def _release_held(self) -> None:
+    def _settle_held(self, settlement: Settlement) -> None:
+        self._settler.flush()
         with contextlib.suppress(StoreError):  # Then RabbitMQ returns them after all.
             for claim in self._inbox.claims():
-                self._store.release(claim)
+                settlement.apply(self._store, claim)
+
+
+def _as_outgoing(message: amqp.Message) -> Outgoing:
+    content_type, encoding, headers, priority = map(message.properties.get, _OUTGOING_FIELDS)
+    properties = {name: value for name, value in message.properties.items() if name not in _OUTGOING_FIELDS}
+    return Outgoing(message.body, content_type, encoding, headers or {}, properties, priority)
 
 
 def _as_text(message: amqp.Message) -> amqp.Message:
@@ -269,12 +245,3 @@ def _as_text(message: amqp.Message) -> amqp.Message:
     with contextlib.suppress(AttributeError, LookupError, ValueError):
         message.body = message.body.decode(message.content_encoding)
     return message
-
-
-def _log_stuck(claim: Claim, error: StoreError) -> None:
-    logger.error(
-        "A message in %.200r (%s) could not be moved, and is held until this worker stops: %s",
-        claim.queue,
-        fingerprint(claim.body),
-        error,
-    )

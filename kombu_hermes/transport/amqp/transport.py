@@ -1,6 +1,7 @@
-"""Connecting."""
+"""The connection to RabbitMQ, and the transport that opens it."""
 
 import contextlib
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +12,26 @@ from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.stores.amqp.publisher import Publisher
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.transport.amqp.channel import Channel
-from kombu_hermes.transport.amqp.routing import Router
-from kombu_hermes.transport.connecting import BrokerTransport
+from kombu_hermes.transport.amqp.destinations import Destinations
+from kombu_hermes.transport.amqp.settler import Settler
+from kombu_hermes.transport.base import BrokerTransport
+from kombu_hermes.transport.consumer.admission import Admission
+from kombu_hermes.transport.consumer.settlements import Release
+from kombu_hermes.transport.patches.kombu import ReportsLostConnection
 
 
 class Connection(pyamqp.Connection):  # type: ignore[misc]
+    """kombu's AMQP connection, with the parts that its channels share."""
+
     Channel = Channel
 
     def __init__(self, broker: Broker, **settings: Any) -> None:
         assert isinstance(broker.store, AmqpStore)
         super().__init__(**broker.store.settings | settings)
         self.broker = broker
-        self.router = Router(broker.options, broker.store.topology)
+        self.destinations = Destinations(broker.options, broker.store.topology)
+        self.admission = Admission(broker)
+        self.settler = Settler(broker.store)
         #: The broker's name for each queue that this connection reads.
         self.sources: dict[str, str] = {}
         self._topology = broker.store.topology
@@ -31,8 +40,21 @@ class Connection(pyamqp.Connection):  # type: ignore[misc]
     def publisher(self) -> Publisher:
         return Publisher(self, self._topology)
 
+    def own_channels(self) -> list[Any]:
+        return [each for each in list((self.channels or {}).values()) if isinstance(each, Channel)]
 
-class Transport(BrokerTransport, pyamqp.Transport):  # type: ignore[misc]
+    def serve_worker(self, allowance: Callable[[], int] | None) -> None:
+        """Deliver what must not run too. RabbitMQ pushes messages, so ``allowance`` has no effect."""
+        self.admission.serves_worker = True
+
+    def count_close_as_crash(self) -> None:
+        for channel in self.own_channels():
+            channel.on_close = Release(crashed=True)
+
+
+class Transport(BrokerTransport, ReportsLostConnection, pyamqp.Transport):  # type: ignore[misc]
+    """What kombu opens for the URL of a RabbitMQ that is shared with PHP."""
+
     connection_errors = (*pyamqp.Transport.connection_errors, StoreUnavailable)
     recoverable_connection_errors = (*pyamqp.Transport.recoverable_connection_errors, StoreUnavailable)
 
@@ -55,22 +77,29 @@ class Transport(BrokerTransport, pyamqp.Transport):  # type: ignore[misc]
 
     def close_connection(self, connection: Connection) -> None:
         try:
-            for channel in list((connection.channels or {}).values()):
-                if isinstance(channel, Channel):
-                    with contextlib.suppress(*self.connection_errors):
-                        channel.hand_back()
+            for channel in connection.own_channels():
+                with contextlib.suppress(*self.connection_errors):
+                    channel.hand_back()
             super().close_connection(connection)
         finally:
-            connection.broker.close()
+            self.on_connection_lost(connection)
 
-    def _collect(self, connection: Connection | None) -> None:
-        super()._collect(connection)
-        if connection is not None:
-            connection.broker.close()
+    def on_connection_lost(self, connection: Connection) -> None:
+        connection.broker.close()
+
+    def drain_events(self, connection: Connection, **options: Any) -> Any:
+        connection.settler.retry_if_due()
+        return super().drain_events(connection, **options)
+
+    def register_with_event_loop(self, connection: Connection, loop: Any) -> None:
+        super().register_with_event_loop(connection, loop)
+        connection.settler.attach(loop)
 
     def qos_semantics_matches_spec(self, connection: Connection) -> bool:
         """False makes Celery ask for one prefetch limit across queues, which a quorum queue refuses."""
-        return connection.router.has_quorum_queues or bool(super().qos_semantics_matches_spec(connection))
+        return connection.destinations.has_quorum_queues or bool(
+            super().qos_semantics_matches_spec(connection)
+        )
 
     @property
     def default_connection_params(self) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def test_a_message_stays_if_failed_cannot_take_it(rabbit, connect, caplog):
         message = queue.get(timeout=30)
         message.ack()
     assert message.payload == ["good"]
-    assert "could not be moved" in caplog.text
+    assert "refused a message for 'normal-failed'" in caplog.text
     assert rabbit.take("normal").body == b"bad"
 
 
@@ -111,7 +111,7 @@ def test_a_full_queue_still_gets_its_messages_back(rabbit, connect, emitter):
         message = get(connection)
         emitter.emit("job", [2])
         message.requeue()
-        assert [get(connection).payload for _ in range(2)] == [[1], [2]]
+        assert [get(connection).payload for _ in range(2)] == [[2], [1]]
 
 
 def test_only_crashes_count_towards_max_deliveries(rabbit, connect, emitter):
@@ -123,7 +123,7 @@ def test_only_crashes_count_towards_max_deliveries(rabbit, connect, emitter):
     crash(connect())
     with connect() as connection:
         wait_until(lambda: NORMAL(connection).get() or rabbit.depth("normal-failed"))
-    assert "died 2 times" in rabbit.take("normal-failed").headers["hermes-reason"]
+    assert "stalled 2 times" in rabbit.take("normal-failed").headers["hermes-reason"]
 
 
 def test_a_count_of_version_1_is_read(rabbit, connect, emitter):

@@ -9,8 +9,8 @@ import pytest
 from kombu_hermes import ConfigurationError, Message, NotSupported, StoreError
 from kombu_hermes.stores.laravel import steps
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure, State
-from tests.backends.redis import RedisServer
 from tests.formats.test_laravel import RECORDED
+from tests.store_fixtures.redis import RedisServer
 from tests.stores.laravel.conftest import KEY, lapse, take
 from tests.stores.redis.proxy import Proxy
 

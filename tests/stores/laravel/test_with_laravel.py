@@ -8,7 +8,7 @@ import pytest
 from kombu_hermes import Emitter
 from kombu_hermes.formats.base import JobPolicy
 from kombu_hermes.laravel import PhpEnum, PhpObject, Private, Protected, to_datetime
-from tests.backends.laravel import runs_in
+from tests.store_fixtures.laravel import runs_in
 from tests.stores.laravel.conftest import KEY, lapse, take
 
 WORK, PLAIN = r"App\Jobs\Work", r"App\Jobs\Plain@run"

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from kombu_hermes.stores.values import State
-from tests.backends.laravel import runs_in
+from tests.store_fixtures.laravel import runs_in
 from tests.stores.laravel.conftest import KEY, lapse
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "laravel"
@@ -94,14 +94,17 @@ def test_both_kinds_of_worker_share_a_queue_and_run_each_job_once(
     project.wait_for_notes(1)
     [(held, first_deadline)] = redis_client.zrange(f"{KEY}:reserved", 0, -1, withscores=True)
     php = project.start(*laravel.command, "queue:work", env=laravel.environment(block_for=1))
-    laravel.run("foreach (range(1, 200) as $number) Work::dispatch($number);")
-    project.wait_until(lambda: len(project.notes()) + len(runs_in(php.log)) >= 201)
+    sent = 0
+    while not runs_in(php.log):  # On a busy machine, Python may finish a batch before PHP has started.
+        laravel.run(f"foreach (range({sent + 1}, {sent + 200}) as $number) Work::dispatch($number);")
+        sent += 200
+        project.wait_until(lambda sent=sent: len(project.notes()) + len(runs_in(php.log)) > sent)
     project.wait_until(lambda: redis_client.zscore(f"{KEY}:reserved", held) > first_deadline + 3)
     project.open_gate("go")
     project.wait_until(lambda: not redis_client.keys(f"{KEY}*"))
     by_python, by_php = [note[0] for note in project.notes()[1:]], [run[0] for run in runs_in(php.log)]
     assert by_python and by_php
-    assert sorted(by_python + by_php) == list(range(1, 201))
+    assert sorted(by_python + by_php) == list(range(1, sent + 1))
 
 
 def test_the_example(laravel, project, redis_client):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.backends.redis import RedisServer
+from tests.store_fixtures.redis import RedisServer
 from tests.stores.redis.helpers import PRIORITIES
 from tests.stores.redis.proxy import Proxy
 

@@ -1,6 +1,6 @@
 """A master, its replica and one Sentinel."""
 
-from tests.backends.redis import RedisServer
+from tests.store_fixtures.redis import RedisServer
 from tests.support.processes import require
 from tests.support.waiting import wait_until
 

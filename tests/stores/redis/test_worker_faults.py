@@ -120,9 +120,7 @@ def test_a_worker_follows_sentinel_to_the_new_master(start_redis, connect, proje
     assert project.notes().count("slow") == 1
 
 
-def test_a_worker_starts_on_a_full_redis_and_drains_it_and_keeps_a_retry_that_does_not_fit(
-    start_redis, connect, project
-):
+def test_a_worker_starts_on_a_full_redis_and_drains_it_and_stores_a_retry(start_redis, connect, project):
     server = start_redis()
     broker = connect(server.url())
     write_app(project, server.url())
@@ -134,9 +132,8 @@ def test_a_worker_starts_on_a_full_redis_and_drains_it_and_keeps_a_retry_that_do
         assert sorted(project.notes()) == list(range(20))
 
         client.eval("redis.call('DEL', 'x') redis.call('SADD', 'high', ARGV[1])", 0, php_body(type="flaky"))
-        worker.wait_for_log("out of memory")
+        worker.wait_for(lambda: "try 1" in project.notes() and tally(broker, "high") == EMPTY)
         client.config_set("maxmemory", 0)
-    worker.wait_for(lambda: "try 1" in project.notes() and tally(broker, "high") == EMPTY)
     assert_serves(project, worker)
 
 

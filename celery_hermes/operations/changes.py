@@ -1,0 +1,77 @@
+"""Changes to many messages. Each is first counted, so that a view can ask before it acts."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Collection, Generator, Mapping
+from dataclasses import dataclass
+
+from celery_hermes.operations.chords import ChordNotice
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.filters import Filter
+from celery_hermes.operations.selection import Selection
+from kombu_hermes.errors import NotSupported
+from kombu_hermes.stores.base import Browser
+from kombu_hermes.stores.values import State, Stored, failed_queue
+
+
+class StepResult(enum.Enum):
+    """What a change did to one message."""
+
+    DONE = "done"
+    GONE = "gone"  # A worker or another command came first.
+    COPIED = "copied"  # It reached the target of a move, but was taken from the source meanwhile.
+    REFUSED = "refused"  # It stays where it was.
+
+
+Steps = Generator[StepResult, None, None]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A change that has been counted, and not yet made."""
+
+    counts: Mapping[tuple[str, State], int]
+    #: Changes one counted message each time that it is advanced.
+    steps: Steps
+    #: The ids that were asked for, and those among them that were not found.
+    ids: Collection[str] = ()
+    missing_ids: Collection[str] = ()
+    #: For a move, where each queue's messages go.
+    targets: Mapping[str, str] | None = None
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+
+def plan_cancel(deployment: Deployment, wanted: Filter) -> Plan:
+    browser = _browser(deployment, "To empty a whole queue: celery purge -Q NAME")
+    return _plan(Selection(deployment, deployment.queues(wanted.queues), wanted), wanted, browser.remove)
+
+
+def plan_replay(deployment: Deployment, wanted: Filter) -> Plan:
+    """Delayed messages are taken only if the filter asks for them, by state, by id or as overdue."""
+    if not (wanted.states_given or wanted.ids or wanted.overdue):
+        wanted = dataclasses.replace(wanted, states=[State.FAILED])
+    advice = f"To retry all that failed: hermes move --queue {failed_queue('NAME')} --to-queue NAME"
+    browser, chords = _browser(deployment, advice), ChordNotice(deployment)
+
+    def note_chord(stored: Stored) -> None:
+        if stored.state is State.FAILED:
+            chords.add(stored)
+
+    selection = Selection(deployment, deployment.queues(wanted.queues), wanted, note_chord)
+    chords.warn()
+    return _plan(selection, wanted, browser.revive)
+
+
+def _browser(deployment: Deployment, otherwise: str) -> Browser:
+    try:
+        return deployment.broker.browser
+    except NotSupported as error:
+        raise NotSupported(f"{error}. {otherwise}") from error
+
+
+def _plan(selection: Selection, wanted: Filter, change: Callable[[Stored], bool]) -> Plan:
+    steps = (StepResult.DONE if change(stored) else StepResult.GONE for stored in selection.take())
+    return Plan(selection.counts, steps, wanted.ids, selection.missing_ids)

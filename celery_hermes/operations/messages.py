@@ -1,0 +1,107 @@
+"""Stored messages as an operator sees them."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from kombu_hermes.broker import Broker
+from kombu_hermes.errors import SerializeError
+from kombu_hermes.message import Message
+from kombu_hermes.stores.values import State, Stored
+
+#: How much of a queue is read before asking how long it is.
+_UNCHECKED = 10_000
+
+
+class InspectedMessage:
+    """A stored message, decoded if it can be."""
+
+    __slots__ = ("created", "message", "php_only", "stored", "unreadable")
+
+    def __init__(self, broker: Broker, stored: Stored) -> None:
+        self.stored = stored
+        self.message: Message | None = None
+        self.unreadable: str | None = None
+        self.php_only: str | None = None
+        self.created: float | None = stored.due
+        began = time.time()
+        try:
+            envelope = broker.unpack(stored)
+        except SerializeError as error:
+            self.unreadable = str(error)
+        else:
+            self.message, self.php_only = envelope.message, envelope.unsupported
+            # A format that stores no time, as Laravel's before 12, dates a message when it is decoded.
+            self.created = None if began <= self.message.created <= time.time() else self.message.created
+
+    @property
+    def due(self) -> float | None:
+        """When the message was put off until, if it was."""
+        if self.stored.state is State.DELAYED and self.stored.due is not None:
+            return self.stored.due
+        return self.message.execute_at if self.message else None
+
+    def is_overdue(self, now: float) -> bool:
+        """Whether it was put off until a time now past, and still waits."""
+        due = self.due
+        return due is not None and due < now and self.stored.state in (State.READY, State.DELAYED)
+
+    def summary(self, broker: Broker) -> dict[str, Any]:
+        message, stored = self.message, self.stored
+        return {
+            "id": message and message.id,
+            "type": message and message.type,
+            "queue": stored.queue,
+            "state": stored.state.value,
+            "priority": priority_of(broker, stored),
+            "created": self.created,
+            "due": self.due,
+            "retries": message and message.retries,
+            "reason": stored.failure and stored.failure.reason,
+            "unreadable": self.unreadable,
+            "php_only": self.php_only,
+        }
+
+    def details(self, broker: Broker) -> dict[str, Any]:
+        failure = self.stored.failure
+        return self.summary(broker) | {
+            "payload": self.message and self.message.payload,
+            "failed_at": failure and failure.failed_at,
+            "traceback": failure and failure.traceback,
+            "body": self.raw_body,
+        }
+
+    @property
+    def raw_body(self) -> str | None:
+        """What there is to see of a message that cannot be decoded."""
+        if self.message or self.stored.problem:
+            return None
+        return self.stored.body.decode(errors="backslashreplace")
+
+
+def priority_of(broker: Broker, stored: Stored) -> int:
+    shared = broker.options.priority_of(stored.queue)
+    return stored.lane if shared is None else shared
+
+
+def scan(
+    broker: Broker, queues: Iterable[str], states: Iterable[State], warn: Callable[[str], None]
+) -> Iterator[Stored]:
+    """Stream the messages of these queues. It ends even if they arrive faster than it reads."""
+    for queue, state in itertools.product(queues, states):
+        messages = broker.browser.scan(queue, state)
+        read = 0
+        for read, stored in enumerate(messages, 1):
+            yield stored
+            if read == _UNCHECKED:
+                break
+        if read == _UNCHECKED:
+            yield from itertools.islice(messages, 2 * count(broker, [queue], [state]) + _UNCHECKED)
+            if next(messages, None) is not None:
+                warn(f"{queue!r} grows faster than it can be read, so some of its messages were not seen.")
+
+
+def count(broker: Broker, queues: Iterable[str], states: Iterable[State]) -> int:
+    counts = map(broker.store.counts, queues)
+    return sum(getattr(each, state.value) for each, state in itertools.product(counts, states))

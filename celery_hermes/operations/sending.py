@@ -1,0 +1,55 @@
+"""Sending messages that an operator has written."""
+
+import contextlib
+
+from celery_hermes.extension import hermes_of
+from celery_hermes.operations.deployment import Deployment
+from kombu_hermes.errors import UnknownPriority
+from kombu_hermes.message import Message
+from kombu_hermes.options import DEFAULT_PRIORITY
+from kombu_hermes.stores.values import Item
+
+
+class Sending:
+    """Routes, checks and sends. It uses the app's ledger, since RabbitRun skips a job that has no row."""
+
+    def __init__(self, deployment: Deployment, queue: str | None, priority: int | None) -> None:
+        """``queue`` or ``priority`` applies to each message that has no priority of its own."""
+        self._broker = broker = deployment.broker
+        self._queue = queue
+        self._priority = priority
+        # Not deployment.hermes, which imports the task modules. They may be what is broken.
+        hermes = hermes_of(deployment.app)
+        self._ledger = hermes.ledger if hermes else None
+        if (
+            queue is not None
+            and queue not in deployment.app.amqp.queues
+            and broker.options.priority_of(queue) is None
+        ):
+            deployment.queues([queue])  # This refuses a misspelt name.
+
+    def queue_for(self, type: str, own_priority: int | None = None) -> str:
+        if self._queue is not None and own_priority is None:
+            return self._queue
+        options = self._broker.options
+        try:
+            chosen = next(
+                each for each in (own_priority, self._priority, DEFAULT_PRIORITY) if each is not None
+            )
+            return options.queue_for_type(type, chosen)
+        except UnknownPriority as error:
+            known = ", ".join(f"{number} ({queue})" for number, queue in options.priorities.items())
+            raise UnknownPriority(f"{error}. The priorities option has {known}.") from None
+
+    def pack(self, message: Message, queue: str) -> Item:
+        """Raises SerializeError for whatever ``send`` would refuse."""
+        if self._ledger:
+            self._ledger.check(message, queue)
+        return self._broker.pack(queue, message)
+
+    def send(self, message: Message, queue: str, item: Item) -> Message:
+        with (
+            self._ledger.sending(message, queue) if self._ledger else contextlib.nullcontext(message) as ready
+        ):
+            self._broker.store.put(queue, item if ready is message else self._broker.pack(queue, ready))
+        return ready

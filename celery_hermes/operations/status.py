@@ -1,0 +1,84 @@
+"""The counts of each queue."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.messages import InspectedMessage
+from kombu_hermes.broker import PAUSED, Broker
+from kombu_hermes.stores.values import Counts, State
+
+#: How many ready messages are read to find the oldest, where the store keeps them in no order.
+_AGE_SAMPLE = 1000
+
+
+@dataclass
+class QueueStatus:
+    """One queue at one moment."""
+
+    queue: str
+    priority: int | None
+    ready: int
+    delayed: int
+    in_flight: int | None
+    failed: int
+    oldest_seconds: float | None
+    oldest_is_sampled: bool
+    paused: bool
+    #: How fast ``ready`` is growing. Only ``--watch`` knows, from its second look on.
+    ready_per_second: float | None = None
+
+
+def caveats(deployment: Deployment, rows: Sequence[QueueStatus]) -> list[str]:
+    """What a reader should know before trusting these counts."""
+    broker, notes = deployment.broker, []
+    if not deployment.has_app and "priorities" not in broker.given_options:
+        default = ", ".join(broker.options.shared_queues())
+        notes.append(
+            f"If PHP has queues besides {default}, give -A, or add ?priorities=110:high,100:low to the URL."
+        )
+    notes.append(broker.store.capabilities.counts_note)
+    if not any(row.ready or row.delayed or row.in_flight or row.failed for row in rows):
+        notes.append(broker.store.capabilities.empty_note)
+    return list(filter(None, notes))
+
+
+def queue_statuses(deployment: Deployment, named: Sequence[str] = ()) -> list[QueueStatus]:
+    broker = deployment.broker
+    paused = broker.store.records.all(PAUSED) if broker.store.records else {}
+    queues = deployment.queues(named)
+    if not named:
+        queues += sorted(paused.keys() - queues)
+    rows = []
+    for queue in queues:
+        counts = broker.store.counts(queue)
+        oldest, is_sampled = _oldest(broker, queue, counts)
+        rows.append(
+            QueueStatus(
+                queue,
+                broker.options.priority_of(queue),
+                counts.ready,
+                counts.delayed,
+                counts.in_flight if broker.store.capabilities.counts_in_flight else None,
+                counts.failed,
+                oldest_seconds=None if oldest is None else round(max(0, time.time() - oldest), 3),
+                oldest_is_sampled=is_sampled,
+                paused=queue in paused,
+            )
+        )
+    return rows
+
+
+def _oldest(broker: Broker, queue: str, counts: Counts) -> tuple[float | None, bool]:
+    """When the longest-waiting ready message fell due, and whether only a sample was seen."""
+    if counts.oldest is not None or not counts.ready or broker.store.browser is None:
+        return counts.oldest, False
+    now = time.time()
+    sample = itertools.islice(broker.browser.scan(queue, State.READY), _AGE_SAMPLE)
+    times = (
+        each.due if each.is_overdue(now) else each.created
+        for each in (InspectedMessage(broker, s) for s in sample)
+    )
+    return min((each for each in times if each is not None), default=None), counts.ready > _AGE_SAMPLE

@@ -1,0 +1,172 @@
+"""Carries messages from one queue to another: put first, remove after."""
+
+import dataclasses
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+
+from celery_hermes.operations.changes import StepResult, Steps
+from kombu_hermes.broker import Broker
+from kombu_hermes.errors import SerializeError, fingerprint
+from kombu_hermes.formats.base import Envelope
+from kombu_hermes.options import lane_of
+from kombu_hermes.stores.values import Claim, Failure, Item, State, Stored
+
+_REFUSALS_SHOWN = 10
+#: Refused claims are held to the end, or the same ones would come again. This bounds them.
+_MOST_HELD = 1000
+#: SQS asks only some of its servers each time, so one empty answer does not mean an empty queue.
+_EMPTY_ANSWERS = 10
+
+
+class Transfer:
+    """The steps of one move. ``routes`` gives the target's queue for each of the source's."""
+
+    def __init__(
+        self,
+        source: Broker,
+        target: Broker,
+        routes: Mapping[str, str],
+        same_store: bool,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._warn = warn
+        self._source = source
+        self._target = target
+        self._routes = routes
+        self._same_store = same_store
+        self._refusals = 0
+
+    def by_browsing(self, messages: Iterable[Stored]) -> Steps:
+        for stored in messages:
+            try:
+                yield self._move(stored)
+            except SerializeError as error:
+                yield self._refuse(stored, error)
+
+    def by_claiming(
+        self, counts: Mapping[tuple[str, State], int], on_moved: Callable[[Stored], None]
+    ) -> Steps:
+        """For a store that shows nothing: take what it hands out, but no more than was counted."""
+        store = self._source.store
+        batch: deque[Claim] = deque()
+        refused: list[Claim] = []
+        try:
+            for (queue, _), left in counts.items():
+                while left and len(refused) < _MOST_HELD:
+                    batch.extend(() if batch else self._claim(queue, left))
+                    if not batch:
+                        break
+                    left -= 1
+                    stored = Stored(queue, State.READY, batch[0].body, None, problem=batch[0].problem)
+                    try:
+                        self._target.store.put(self._routes[queue], self._item(stored))
+                    except SerializeError as error:
+                        refused.append(batch.popleft())
+                        yield self._refuse(stored, error)
+                    else:
+                        store.ack(batch.popleft())
+                        on_moved(stored)
+                        yield StepResult.DONE
+                if len(refused) == _MOST_HELD:
+                    yield from (StepResult.REFUSED for _ in range(left))
+        finally:
+            for claim in (*batch, *refused):
+                store.release(claim)
+
+    def _claim(self, queue: str, most: int) -> list[Claim]:
+        store = self._source.store
+        tries = (store.claim([queue], min(most, store.batch_size), fresh=True) for _ in range(_EMPTY_ANSWERS))
+        return next(filter(None, tries), [])
+
+    def _move(self, stored: Stored) -> StepResult:
+        browser, target, queue = self._source.browser, self._target.store, self._routes[stored.queue]
+        item = self._item(stored)
+        if stored.state is State.READY:
+            # Claimed, so that no worker runs it meanwhile. If we die, the claim returns like a worker's.
+            if (claim := browser.seize(stored)) is None:
+                return StepResult.GONE
+            try:
+                if claim.problem:  # Laravel's store fails a body that is no job as it claims it.
+                    raise SerializeError(claim.problem)
+                target.put(queue, item)
+            except BaseException:
+                self._source.store.release(claim)
+                raise
+            self._source.store.ack(claim)
+            return StepResult.DONE
+        if stored.state is State.FAILED:
+            target.put_failed(
+                queue, item, stored.failure or Failure("It failed before a move, with no reason")
+            )
+        else:
+            target.put(queue, item)
+        return StepResult.DONE if browser.remove(stored) else StepResult.COPIED
+
+    def _item(self, stored: Stored) -> Item:
+        """The message as the target will hold it. Raises SerializeError if it cannot."""
+        if stored.problem:
+            raise SerializeError(stored.problem)  # The store left the body unread.
+        queue, now = self._routes[stored.queue], time.time()
+        is_private = self._target.options.priority_of(queue) is None
+        due = stored.due if stored.state is State.DELAYED else None
+        # A ready message keeps its place in line, and must not be put off again by a time in its body.
+        item = Item(stored.body, min(stored.due or now, now), due, stored.lane if is_private else 0)
+        try:
+            envelope = self._source.unpack(stored)
+        except SerializeError:
+            if stored.state is not State.FAILED and not self.keeps_bytes(stored.queue):
+                self._target.unpack(dataclasses.replace(stored, queue=queue))
+            return item
+        # A store that shows nothing may hand a message out early: PHP sends it there with no delay.
+        if (stored.state is State.DELAYED and due is None) or self._source.store.browser is None:
+            item.execute_at = envelope.message.execute_at
+        if stored.due is None:
+            item.created = min(envelope.message.created, now)
+        if is_private and self._source.store.browser is None:
+            item.lane = _lane_in(envelope)
+        item.type = envelope.message.type
+        item.body = self._body(stored, envelope, item.execute_at)
+        # On one Redis, shared queues have one schedule: a copy put there would be the very member we remove.
+        item.portable = not (is_private or self._same_store) and envelope.extension is None
+        if len(item.body) > (limit := self._target.options.max_message_bytes):
+            raise SerializeError(f"The body has {len(item.body)} bytes; the target's limit is {limit}")
+        return item
+
+    def _body(self, stored: Stored, envelope: Envelope, due: float | None) -> bytes:
+        queue, options = self._routes[stored.queue], self._target.options
+        theirs = options.format_for(queue)
+        if self.keeps_bytes(stored.queue):
+            if (
+                self._source.options.priority_of(stored.queue) is None
+                and options.priority_of(queue) is not None
+            ):
+                theirs.encode(envelope.message, queue, envelope.extension)  # Refuses what PHP cannot read.
+            return stored.body
+        if envelope.unsupported:
+            raise SerializeError(f"It cannot be written in another format. {envelope.unsupported}")
+        body = theirs.encode(dataclasses.replace(envelope.message, execute_at=due), queue, envelope.extension)
+        if theirs.decode(body, queue).message.type != envelope.message.type:
+            raise SerializeError(f"The format of {queue!r} would lose the message's type")
+        return body
+
+    def keeps_bytes(self, queue: str) -> bool:
+        theirs = self._target.options.format_for(self._routes[queue])
+        return type(self._source.options.format_for(queue)) is type(theirs)
+
+    def _refuse(self, stored: Stored, error: SerializeError) -> StepResult:
+        self._refusals += 1
+        if self._refusals <= _REFUSALS_SHOWN:
+            try:
+                name = f"{self._source.unpack(stored).message.id[:200]!r}"
+            except SerializeError:
+                name = "a message" if stored.problem else f"a message ({fingerprint(stored.body)})"
+            self._warn(f"Left {name} in {stored.queue}: {error}")
+        return StepResult.REFUSED
+
+
+def _lane_in(envelope: Envelope) -> int:
+    """A claim does not tell its lane, but what Celery sent to a private queue does."""
+    properties = (envelope.extension or {}).get("properties")
+    priority = properties.get("priority") if isinstance(properties, dict) else None
+    return lane_of(priority)

@@ -1,0 +1,50 @@
+"""Counts of the stored messages by type."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.filters import Filter
+from celery_hermes.operations.messages import InspectedMessage, count
+from kombu_hermes.stores.values import State
+
+
+@dataclass
+class _TypeCounts:
+    """What has been seen of one type."""
+
+    states: Counter[State] = field(default_factory=Counter)
+    overdue: int = 0
+    php_only: int = 0
+    oldest: float | None = None
+
+    def add(self, inspected: InspectedMessage, now: float) -> None:
+        self.states[inspected.stored.state] += 1
+        self.overdue += inspected.is_overdue(now)
+        self.php_only += inspected.php_only is not None
+        if (created := inspected.created) is not None and (self.oldest is None or created < self.oldest):
+            self.oldest = created
+
+
+def count_types(deployment: Deployment, wanted: Filter) -> list[dict[str, Any]]:
+    """A row for each type, the commonest first. Unreadable bodies have the type None."""
+    broker, queues = deployment.broker, deployment.queues(wanted.queues)
+    by_type: defaultdict[str | None, _TypeCounts] = defaultdict(_TypeCounts)
+    with deployment.progress("Reading", lambda: count(broker, queues, wanted.states)) as advance:
+        for stored in wanted.search(deployment, queues, advance):
+            inspected = InspectedMessage(broker, stored)
+            by_type[inspected.message.type if inspected.message else None].add(inspected, wanted.now)
+    rows: list[dict[str, Any]] = [
+        {
+            "type": type,
+            "count": counts.states.total(),
+            **{state.value: counts.states[state] for state in State},
+            "overdue": counts.overdue,
+            "php_only": counts.php_only,
+            "oldest_seconds": None if counts.oldest is None else round(max(0, wanted.now - counts.oldest), 3),
+            "handled": None if type is None else deployment.handles(type),
+        }
+        for type, counts in by_type.items()
+    ]
+    return sorted(rows, key=lambda row: (-row["count"], row["type"] or ""))

@@ -1,0 +1,1 @@
+"""Calls the user's code for one message, and says what should follow. Nothing here settles a claim."""

@@ -1,0 +1,71 @@
+"""Messages on a Redis server that lie where this configuration does not look."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from kombu_hermes.stores.checks import Finding
+from kombu_hermes.stores.redis.checks.keys import SharedKeys, text
+from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.keys import QueueKeys, common_keys
+from kombu_hermes.stores.redis.options import RedisOptions
+
+_SEARCH_SECONDS = 5
+_MOST_STRAYS = 10
+_COMPANION = re.compile(rf"\{{.*\}}:({'|'.join(QueueKeys._fields)})", re.DOTALL)
+
+
+#: Given a key and its Redis type, the change of settings that would make the store read it, if any.
+Advice = Callable[[str, str], str | None]
+
+
+def check_strays(client: Client, keys: SharedKeys, advise: Advice) -> Iterator[Finding]:
+    """One finding for each setting that would bring messages into view."""
+    given: set[str] = set()
+    cursor, deadline = b"0", time.monotonic() + _SEARCH_SECONDS
+    while len(given) < _MOST_STRAYS:
+        cursor, page = client.call("SCAN", cursor, "COUNT", 1000)
+        kinds = client.pipeline([("TYPE", key) for key in page]) if page else []
+        for key, kind in zip(page, map(text, kinds), strict=True):
+            name = text(key)
+            advice = advise(name, kind)
+            if advice and advice not in given and len(given) < _MOST_STRAYS and keys.holds_messages(key):
+                given.add(advice)
+                yield Finding(
+                    "warning",
+                    f"The key {name} holds messages, and this configuration does not read it.",
+                    f"If those are your producers', {advice}",
+                )
+        if cursor == b"0":
+            return
+        if time.monotonic() > deadline:
+            yield Finding("skipped", f"Stopped searching the keys after {_SEARCH_SECONDS} seconds.")
+            return
+
+
+def prefix_advice(prefix: str) -> str:
+    return f"set global_keyprefix={prefix}" if prefix else "remove the option global_keyprefix."
+
+
+class StrayAdvice:
+    """The advice for Hermes's layouts. No name marks a set as Hermes's, so each one is a candidate."""
+
+    def __init__(self, options: RedisOptions, names: Iterable[str]) -> None:
+        self._options = options
+        self._names = sorted(names, key=len, reverse=True)
+        self._ours = {text(key) for key in common_keys(options)}
+        self._ours.update(options.global_keyprefix + name for name in self._names)
+
+    def advice(self, key: str, kind: str) -> str | None:
+        options = self._options
+        if kind not in ("set", "zset") or key in self._ours or _COMPANION.fullmatch(key):
+            return None
+        if known := next(filter(key.endswith, self._names), None):
+            return prefix_advice(key.removesuffix(known))
+        name = key.removeprefix(options.global_keyprefix)
+        advice = f"add {name} to the option priorities, under PHP's number for it"
+        if not key.startswith(options.global_keyprefix):
+            advice = f"correct global_keyprefix, and {advice}"
+        if kind != options.layout:
+            advice += f", and set layout={kind}"
+        return advice + (". If it is their schedule, set schedule_key." if kind == "zset" else ".")

@@ -1,0 +1,1 @@
+"""Between kombu's messages and stored envelopes. Nothing here does any I/O."""

@@ -1,0 +1,1 @@
+"""Exchanges, bindings and transient queues: which queues a publish goes to."""

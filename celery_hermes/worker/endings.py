@@ -93,21 +93,25 @@ class Endings:
             announce()
 
     def after_run(self, request: Any, report: Report) -> None:
+        if report.result is None:
+            is_interrupted, failure = report.failure is None, report.failure or Failure(_INTERRUPTED)
+            facts = Facts(TaskAbandoned(failure.reason), failure, has_failed=report.has_failed)
+            facts.is_interrupted, facts.is_abandoned = is_interrupted, not is_interrupted
+            if self._begin(request):
+                self._in_thread(request.message, self._end, request, facts, lambda: None)
+        elif report.result[0]:
+            self._after_error(request, report, report.result)
+        elif request.message.begin_ending():
+            self._end_in_success(request, report.result)
+
+    def _after_error(self, request: Any, report: Report, result: tuple[int, Any, float]) -> None:
+        error = _error_in(result[1])
+        failure = report.failure or Failure(describe(error), result[1].traceback)
+        facts = Facts(error, failure, report.copies, report.has_failed, report.is_expected)
+        tell_celery = functools.partial(request.on_success, result)  # Celery's name for any return.
         if not self._begin(request):
             return
-        facts = Facts(None, report.failure, report.copies, report.has_failed, report.is_expected)
-        if report.result is None:
-            facts.is_interrupted, facts.is_abandoned = report.failure is None, report.failure is not None
-            facts.failure = report.failure or Failure(_INTERRUPTED)
-            facts.error = TaskAbandoned(facts.failure.reason)
-            self._in_thread(request.message, self._end, request, facts, lambda: None)
-            return
-        failed, info, _ = report.result
-        tell_celery = functools.partial(request.on_success, report.result)
-        if failed:
-            facts.error = _error_in(info)
-            facts.failure = facts.failure or Failure(describe(facts.error), info.traceback)
-        if isinstance(facts.error, Reject):  # Its result is still to be written.
+        if isinstance(error, Reject):  # Its result is still to be written.
             self._in_thread(request.message, self._end, request, facts, tell_celery)
         else:
             self._end(request, facts, tell_celery)
@@ -134,6 +138,16 @@ class Endings:
         request.is_ending = True
         state.task_ready(request)  # Its process is free now, however long the ending takes.
         return True
+
+    def _end_in_success(self, request: Any, result: tuple[int, Any, float]) -> None:
+        """Nearly every task ends here, and there is nothing to record or decide."""
+        request.is_ending = True
+        try:
+            request.on_success(result)
+        finally:
+            if not request.message.acknowledged:
+                request.message.settle(ACK)
+                self._restore_prefetch(request)
 
     def _give_up(self, delivery: Delivery, error: Exception | None) -> None:
         message, consumer = delivery.envelope.message, self._consumer

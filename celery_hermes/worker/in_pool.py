@@ -56,7 +56,7 @@ def run(trace: Callable[..., Any], arguments: tuple[Any, ...], job: Job | None) 
         report = Report(None, failure_of(error), writes.has_failed)
     else:
         raised = this_run.error if result[0] else None
-        is_expected = isinstance(raised, tuple(task.throws))
+        is_expected = raised is not None and isinstance(raised, tuple(task.throws))
         report = Report(
             result,
             None if raised is None else failure_of(raised),

@@ -1,6 +1,7 @@
 """Commands and scripts over redis-py's connections.
 
-redis-py's own client spends more time on its pool, retries and metrics than the round trip takes.
+Through redis-py's own client, with its pool, retries and metrics, publishing is a third slower and
+draining a quarter. So this lends out its connections itself, and uses only their public methods.
 """
 
 import os
@@ -31,19 +32,14 @@ def decode(value: bytes) -> str:
     return value.decode("utf-8", "surrogatepass")
 
 
-def pack(commands: Sequence[Command]) -> list[bytes]:
-    pieces = []
-    for command in commands:
-        pieces.append(b"*%d\r\n" % len(command))
-        for argument in command:
-            data = argument if type(argument) is bytes else encode(argument)
-            pieces.append(b"$%d\r\n%b\r\n" % (len(data), data))
-    return [b"".join(pieces)]
+def send(connection: AbstractConnection, commands: Sequence[Command]) -> None:
+    encoded = [[each if type(each) is bytes else encode(each) for each in command] for command in commands]
+    connection.send_packed_command(connection.pack_commands(encoded), check_health=False)
 
 
 def exchange(connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
     """One round trip. Every reply is read before an error is raised, so the connection stays in step."""
-    connection.send_packed_command(pack(commands), check_health=False)
+    send(connection, commands)
     replies, refusals = [], []
     for _ in commands:
         try:

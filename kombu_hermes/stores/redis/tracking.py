@@ -6,7 +6,7 @@ import time
 import redis
 from redis.connection import AbstractConnection
 
-from kombu_hermes.stores.redis.client import exchange, pack
+from kombu_hermes.stores.redis.client import exchange, send
 from kombu_hermes.stores.redis.endpoint import Endpoint
 from kombu_hermes.stores.redis.patches import descriptor_of
 
@@ -66,7 +66,7 @@ class Tracking:
         if time.monotonic() >= self._next_ping:
             if self._owes_pong:
                 raise redis.ConnectionError("The connection for wake-ups has gone silent")
-            self._listener.send_packed_command(pack([("PING",)]), check_health=False)
+            send(self._listener, [("PING",)])
             self._owes_pong = True
             self._next_ping = time.monotonic() + self._ping_interval
 

@@ -15,9 +15,6 @@ from kombu_hermes.stores.shutdown import FileSignal
 from kombu_hermes.stores.values import Claim, Item, Stored
 from kombu_hermes.urls import hide_password, split_query
 
-#: The table whose keys are the queues that Python workers leave alone.
-PAUSED = "paused"
-
 
 def check_scheme(url: str) -> str:
     scheme = url.partition("://")[0]

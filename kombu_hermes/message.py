@@ -3,6 +3,7 @@
 import math
 import time
 import uuid
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
@@ -38,6 +39,10 @@ class Message:
             execute_at=None if execute_at is None else unix_seconds(execute_at),
             retries=retries,
         )
+
+
+#: The message whose handler or task is running, from which what it sends inherits.
+handled_message: ContextVar[Message | None] = ContextVar("handled_message", default=None)
 
 
 def unix_seconds(moment: float | datetime) -> float:

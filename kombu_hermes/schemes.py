@@ -32,6 +32,10 @@ SCHEMES = {
     ),
     "laravel-redis": _LARAVEL,
     "laravel-rediss": _LARAVEL,
+    "laravel-sql": Scheme("kombu_hermes.stores.laravel_sql.store:LaravelSqlStore"),
+    "hermes-kafka": Scheme(
+        "kombu_hermes.stores.kafka.store:KafkaStore", "kombu_hermes.transport.transport:UncontrolledTransport"
+    ),
 }
 
 TRANSPORT_ALIASES.update({name: scheme.transport for name, scheme in SCHEMES.items()})

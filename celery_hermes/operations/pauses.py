@@ -4,9 +4,8 @@ import time
 from collections.abc import Sequence
 
 from celery_hermes.operations.deployment import Deployment
-from kombu_hermes.broker import PAUSED
 from kombu_hermes.errors import NotSupported
-from kombu_hermes.stores.base import Records
+from kombu_hermes.stores.base import PAUSED, Records
 
 
 def pause_queues(deployment: Deployment, named: Sequence[str]) -> dict[str, bool]:

@@ -9,7 +9,7 @@ from functools import partial
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.messages import InspectedMessage
 from celery_hermes.operations.text import plural, span
-from kombu_hermes.broker import PAUSED
+from kombu_hermes.stores.base import PAUSED
 from kombu_hermes.stores.checks import SAMPLE, Checks, Finding
 from kombu_hermes.stores.values import State, failed_queue
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.messages import InspectedMessage
-from kombu_hermes.broker import PAUSED, Broker
+from kombu_hermes.broker import Broker
+from kombu_hermes.stores.base import PAUSED
 from kombu_hermes.stores.values import Counts, State
 
 #: How many ready messages are read to find the oldest, where the store keeps them in no order.

@@ -21,11 +21,21 @@ class Wish(enum.Enum):
     REQUEUE = enum.auto()
 
 
+class EndKind(enum.Enum):
+    """How a delivery ended, as an operator counts it."""
+
+    DONE = "done"
+    FAILED = "failed"  # Its result says FAILURE.
+    RETRIED = "retried"  # It runs again: by a retry, or from its queue.
+    FORWARDED = "forwarded"
+    SKIPPED = "skipped"  # It was revoked, or had expired.
+
+
 @dataclass
 class Facts:
     """What is known of one delivery when it ends."""
 
-    #: None if the task succeeded, or was revoked.
+    #: None if the task was revoked.
     error: BaseException | None = None
     failure: Failure | None = None
     copies: tuple[Copy, ...] | None = None
@@ -45,32 +55,32 @@ class Facts:
 
 @dataclass(frozen=True)
 class Decision:
-    """What becomes of the message, and whether the task's result must say FAILURE."""
+    """What becomes of the message, and how its end is counted."""
 
     settlement: Settlement
-    is_failure: bool = False
-
-
-_DONE = Decision(ACK)
+    kind: EndKind
 
 
 def decide(facts: Facts, task: Any, keep_failed: float) -> Decision:
     error = facts.error
     if facts.copies is not None:
-        return Decision(Replace(facts.copies), all(each.failure for each in facts.copies))
+        has_failed = all(each.failure for each in facts.copies)
+        return Decision(Replace(facts.copies), EndKind.FAILED if has_failed else EndKind.RETRIED)
     is_rejected = facts.wish in (Wish.REJECT, Wish.REQUEUE)
     is_interrupted = facts.is_interrupted
     if facts.is_crash and not (facts.has_failed or facts.is_abandoned or is_rejected):
         if facts.wish is Wish.ACK or isinstance(error, WorkerLostError):
-            return _DONE  # Celery has revoked the task, found its result, or sent a retry.
+            # Celery has revoked the task, found its result, or sent a retry.
+            return Decision(ACK, EndKind.SKIPPED)
         is_interrupted = True  # Celery has cancelled it.
     # A task that passed its time limit would pass it again, so it is never requeued.
     if is_interrupted or (facts.wish is Wish.REQUEUE and not isinstance(error, TimeLimitExceeded)):
         if not facts.is_acked:
-            return Decision(Release(crashed=facts.is_crash and not is_interrupted))
+            return Decision(Release(crashed=facts.is_crash and not is_interrupted), EndKind.RETRIED)
     elif not is_rejected and (error is None or isinstance(error, (Ignore, Retry))):
-        return _DONE
-    return Decision(_kept(facts, task, keep_failed, is_rejected and not facts.is_acked), is_failure=True)
+        kind = EndKind.RETRIED if isinstance(error, Retry) else EndKind.DONE if error else EndKind.SKIPPED
+        return Decision(ACK, kind)
+    return Decision(_kept(facts, task, keep_failed, is_rejected and not facts.is_acked), EndKind.FAILED)
 
 
 def _kept(facts: Facts, task: Any, keep_failed: float, is_rejected: bool) -> Settlement:

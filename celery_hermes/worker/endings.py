@@ -9,6 +9,7 @@ An ending that may call the app's code or wait for the backend runs in a thread,
 
 import functools
 import logging
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -23,7 +24,7 @@ from celery_hermes.handler_task import runner_of
 from celery_hermes.running.job import Job, Run
 from celery_hermes.running.supervisor import asks_requeue
 from celery_hermes.worker import failed_results
-from celery_hermes.worker.decisions import Facts, Wish, decide
+from celery_hermes.worker.decisions import EndKind, Facts, Wish, decide
 from celery_hermes.worker.in_pool import Report, forget_progress
 from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted
 from kombu_hermes.emitter import log_event
@@ -43,6 +44,9 @@ from kombu_hermes.transport.consumer.settlements import (
 
 logger = logging.getLogger("celery_hermes")
 
+#: Told of each delivery that has ended: how, and the seconds for which it ran, if that is known.
+OnEnd = Callable[[Delivery, EndKind, float | None], None]
+
 _THREADS = 16
 _INTERRUPTED = "It was interrupted, and had been acked before it ran. Set acks_late to have it run again"
 
@@ -50,7 +54,8 @@ _INTERRUPTED = "It was interrupted, and had been acked before it ran. Set acks_l
 class Endings:
     """Ends each delivery of one worker, exactly once. Any thread may call it."""
 
-    def __init__(self, consumer: Any, options: Options) -> None:
+    def __init__(self, consumer: Any, options: Options, on_end: OnEnd) -> None:
+        self._on_end = on_end
         self._consumer = consumer
         self._app = consumer.app
         self._options = options
@@ -69,6 +74,7 @@ class Endings:
     def forward(self, delivery: Delivery, queue: str) -> None:
         if delivery.begin_ending():
             self._settle(delivery, Forward(queue))
+            self._on_end(delivery, EndKind.FORWARDED, None)
             priority = delivery.properties["priority"]
             log_event(logger, logging.INFO, "forward", delivery.envelope.message, priority, f"to={queue}")
 
@@ -148,6 +154,7 @@ class Endings:
             if not request.message.acknowledged:
                 request.message.settle(ACK)
                 self._restore_prefetch(request)
+        self._on_end(request.message, EndKind.DONE, result[2])
 
     def _give_up(self, delivery: Delivery, error: Exception | None) -> None:
         message, consumer = delivery.envelope.message, self._consumer
@@ -158,6 +165,7 @@ class Endings:
             with self._writes(delivery, task, message.id):
                 failed_results.record_failure(self._app, delivery, task, result_error, None)
         self._settle(delivery, Fail(Failure(reason)))
+        self._on_end(delivery, EndKind.FAILED, None)
         if consumer.event_dispatcher:
             consumer.event_dispatcher.send("task-failed", uuid=message.id, exception=repr(result_error))
         details = {"sender": consumer, "message": delivery, "exc": error}
@@ -204,10 +212,11 @@ class Endings:
                 facts.is_abandoned |= facts.is_crash
             facts.wish, facts.has_failed = request.wish, writes.has_failed
             decision = decide(facts, task, self._options.keep_failed)
-            if decision.is_failure and not writes.has_failed:
+            if decision.kind is EndKind.FAILED and not writes.has_failed:
                 error, traceback = facts.error or Reject(), facts.failure.traceback if facts.failure else None
                 failed_results.record_failure(self._app, delivery, task, error, traceback)
         self._settle(delivery, decision.settlement)
+        self._on_end(delivery, decision.kind, request.time_start and time.time() - request.time_start)
         if not facts.is_acked:
             self._restore_prefetch(request)
             if facts.wish in (Wish.REJECT, Wish.REQUEUE) and facts.copies is None:

@@ -14,6 +14,7 @@ from celery_hermes.extension import hermes_of
 from celery_hermes.handler_task import runner_of
 from celery_hermes.running.job import Job, Run, current_run
 from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted, with_waiting
+from kombu_hermes.message import handled_message
 from kombu_hermes.stores.values import Copy, Failure
 
 
@@ -45,7 +46,7 @@ def run(trace: Callable[..., Any], arguments: tuple[Any, ...], job: Job | None) 
     task = current_app.tasks[arguments[0]]
     wrap_task(task)  # A process that was spawned has not inherited this.
     this_run = Run(job)
-    token = current_run.set(this_run)
+    token, message_token = current_run.set(this_run), handled_message.set(job.message if job else None)
     writes = TaskWrites(task.app, task.backend, arguments[1], is_interruptible=task.acks_late)
     try:
         with writes:
@@ -66,6 +67,7 @@ def run(trace: Callable[..., Any], arguments: tuple[Any, ...], job: Job | None) 
         )
     finally:
         current_run.reset(token)
+        handled_message.reset(message_token)
     forget_progress(job)
     return report
 

@@ -75,7 +75,7 @@ class PoolCalls:
 
     def _job(self, request: EndingRequest, has_time_limit: bool) -> Job | None:
         runner = runner_of(request.task)
-        if not (runner or self._all_get_jobs):
+        if not (runner or self._all_get_jobs or request.message.envelope.policy):
             return None
         delivery = request.message
         envelope, priority = delivery.envelope, delivery.properties["priority"]

@@ -18,6 +18,7 @@ from celery_hermes.worker.control import keep_control_alive
 from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.full_store import start_without_room
 from celery_hermes.worker.pool_calls import PoolCalls
+from celery_hermes.worker.reporting import Reporter
 from celery_hermes.worker.request import request_class
 from celery_hermes.worker.stop_conditions import StopConditions
 
@@ -35,7 +36,8 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         options = consumer.conninfo.transport.broker.options
         self._consumer = consumer
         self._conditions = StopConditions(consumer, hermes)
-        self._endings = endings = Endings(consumer, options)
+        self._reporter = Reporter(consumer)
+        self._endings = endings = Endings(consumer, options, self._reporter.count)
         self._admission = TaskAdmission(app, options, self._conditions, endings)
         shutdown.tell_pool(stopping=False)
 
@@ -66,6 +68,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def shutdown(self, consumer: Any) -> None:
         self._endings.close()
+        self._reporter.close()
         self._conditions.close()
 
     def _create_receiver(
@@ -74,6 +77,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         """Celery calls this once for each connection."""
         self._consumer.connection.connection.serve_worker(self._free_slots if self._no_prefetch else None)
         self._conditions.start()
+        self._reporter.start()
         return functools.partial(self._admission.receive, create(*args, **kwargs))
 
     def _on_decode_error(self, celery_handler: Callable[..., object], message: Any, error: Exception) -> None:

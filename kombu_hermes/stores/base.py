@@ -14,6 +14,8 @@ from kombu_hermes.options import Options
 from kombu_hermes.stores.checks import Checks
 from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item, State, Stored
 
+#: The table whose keys are the queues that an operator has paused.
+PAUSED = "paused"
 _PROBES = "probes"
 
 
@@ -31,6 +33,12 @@ class Records(Protocol):
 
     def delete(self, table: str, key: str) -> None: ...
 
+    def swap(self, table: str, key: str, old: str | None, new: str | None) -> bool:
+        """Change the value only if it is still ``old``, atomically among swaps. None is no value.
+
+        False if it was something else. When a reply is lost, a swap that did happen may also give False.
+        """
+
     def now(self) -> float:
         """The clock that all of those processes agree on."""
 
@@ -41,14 +49,59 @@ class Browser(Protocol):
     def scan(self, queue: str, state: State) -> Iterator[Stored]:
         """Stream in no set order, in bounded memory, changing nothing."""
 
+    def scan_unseen(self, queue: str, seen: set[int]) -> Iterator[Stored]:
+        """The ready messages that no earlier call with this set has given. The set holds only what waits."""
+        waiting = set()
+        for stored in self.scan(queue, State.READY):
+            waiting.add(mark := hash(stored.body))
+            if mark not in seen:
+                seen.add(mark)
+                yield stored
+        seen &= waiting
+
     def remove(self, stored: Stored) -> bool:
-        """Delete a ready, delayed or failed message."""
+        """Delete a ready, delayed, blocked or failed message."""
 
     def revive(self, stored: Stored) -> bool:
         """Make a delayed or failed message ready now: the same bytes and lane, and no crashes counted."""
 
     def seize(self, stored: Stored) -> Claim | None:
         """Claim this very ready message."""
+
+
+class Lines(Protocol):
+    """Where messages wait for a slot, in the state ``blocked``. Any thread may call these.
+
+    A queue has any number of lines, each named by 32 hex digits. PHP never sees them, nothing in them wakes
+    a consumer, and an empty line leaves nothing behind. No call costs more as a line grows.
+    """
+
+    def mark(self, claim: Claim) -> str:
+        """Short text that stands for this claim and no other, through all of its renewals."""
+
+    def is_held(self, queue: str, mark: str) -> bool:
+        """Whether that claim is still in flight, whoever holds it. Never False while it is."""
+
+    def block(self, claim: Claim, line: str, order: float) -> None:
+        """Move the message to the line, atomically, with its lane and its count of crashes.
+
+        The lowest ``order`` is first. It is a Unix time, and is kept to the microsecond.
+        """
+
+    def first(self, queue: str, line: str) -> float | None:
+        """The order of the line's first message, or None if the line is empty."""
+
+    def unblock(self, queue: str, line: str) -> float | None:
+        """Make the line's first message ready, atomically, and return its order.
+
+        It goes ahead of the messages that became ready after it did, and is not marked as redelivered.
+        """
+
+    def length(self, queue: str, line: str) -> int:
+        """How many messages wait in the line. This alone may cost more as the line grows."""
+
+    def names(self, queue: str) -> list[str]:
+        """The queue's lines that hold a message."""
 
 
 class ShutdownSignal(Protocol):
@@ -78,6 +131,15 @@ class Store(Protocol):
     @property
     def browser(self) -> Browser | None:
         """None where messages cannot be seen without taking them."""
+
+    @property
+    def lines(self) -> Lines | None:
+        """None where messages cannot wait for a slot; then there are no limits."""
+        return None
+
+    def paused(self, queues: Sequence[str]) -> frozenset[str]:
+        """The queues that Python workers leave alone for now. It may name more than those asked about."""
+        return frozenset(records.all(PAUSED) if (records := self.records) else ())
 
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
         """The signal under this name, or PHP's usual one. Raises NotSupported if there is none."""
@@ -122,7 +184,7 @@ class Store(Protocol):
     def counts(self, queue: str) -> Counts: ...
 
     def purge(self, queue: str) -> int:
-        """Delete the ready and delayed messages, and say how many."""
+        """Delete the ready, delayed and blocked messages, and say how many."""
 
     def delete(self, queue: str) -> None:
         """Delete the queue with all that it holds. Idempotent."""
@@ -139,6 +201,15 @@ class Store(Protocol):
 
     def put(self, queue: str, item: Item) -> None:
         """Store the whole item or nothing, making the queue if need be. It waits until ``execute_at``."""
+
+    def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
+        """``put`` each item in its queue, in order and in as few round trips or flushes as the store allows.
+
+        ``on_stored`` gets the index of each entry that is surely stored, also when an error then follows.
+        """
+        for index, (queue, item) in enumerate(entries):
+            self.put(queue, item)
+            on_stored(index)
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
         """Store an item straight into the queue's failed messages."""

@@ -16,6 +16,7 @@ class State(enum.Enum):
 
     READY = "ready"
     DELAYED = "delayed"
+    BLOCKED = "blocked"
     IN_FLIGHT = "in_flight"
     FAILED = "failed"
 
@@ -78,6 +79,7 @@ class Copy:
 
     item: Item
     failure: Failure | None = None
+    crashes: int = 0  # The count towards max_deliveries that the copy starts with, on a store with lines.
 
 
 @dataclass(slots=True)
@@ -103,6 +105,7 @@ class Counts:
     in_flight: int = 0
     failed: int = 0
     oldest: float | None = None  # When the longest-waiting ready message fell due, if the store can tell.
+    blocked: int = 0
 
 
 @dataclass(frozen=True)

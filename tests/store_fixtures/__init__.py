@@ -12,6 +12,7 @@ TRAITS = {
     "strict",  # A worker takes from shared queues strictly by number.
     "records",  # It has Records, and so pauses, and remote control through our transport.
     "browser",
+    "lines",  # Messages can wait for a slot, so it keeps limits. A store with no records has none.
     "leases",  # A claim that nobody renews returns after visibility_timeout.
     "exact",  # Counts tell ready, delayed and in-flight messages apart, at once.
     "signal",  # shutdown=True has a usual place.
@@ -31,7 +32,7 @@ class Backend:
 
     def has(self, *traits):
         assert {*traits, *self.lacks} <= TRAITS
-        return self.lacks.isdisjoint(traits)
+        return self.lacks.isdisjoint({*traits, *(["records"] if "lines" in traits else [])})
 
 
 def each_backend(*traits, only=None):

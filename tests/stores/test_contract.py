@@ -340,3 +340,18 @@ def test_a_claim_that_was_lost_is_replaced_by_nothing(connect, queue):
 
     second.store.ack(rescued)
     wait_until(lambda: tally(first, queue) == (0, 0, 0, 0))
+
+
+@each_backend()
+def test_a_batch_stores_each_item_in_its_queue_and_says_so(broker):
+    queues = ["normal", "private"] * 15
+    entries = [(queue, broker.pack(queue, Message("job", {"n": n}))) for n, queue in enumerate(queues)]
+    entries.append(("normal", broker.pack("normal", Message("job", execute_at=time.time() + 600))))
+    stored = []
+
+    broker.store.put_many(entries, stored.append)
+
+    assert sorted(stored) == list(range(31))
+    assert sorted(numbers(broker, take(broker, "normal", count=15))) == list(range(0, 30, 2))
+    assert sorted(numbers(broker, take(broker, "private", count=15))) == list(range(1, 30, 2))
+    assert look(broker, "normal") == []

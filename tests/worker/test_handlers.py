@@ -196,4 +196,4 @@ def test_hooks_discard_messages_and_hear_of_errors(project, write_app, queues):
     project.worker()
 
     assert project.wait_for_notes(2) == [["handled", "ValueError(1)"], ["plain", "ValueError(2)"]]
-    project.wait_until(lambda: queues.tally() == (0, 0, 0, 1))
+    project.wait_until(lambda: queues.tally() == (0, 0, 0, 2))

@@ -7,6 +7,7 @@
 <root>/.kombu/transient/<digest>/             a control, event or reply queue
 <root>/.kombu/records/<digest>/<digest>       one record of one table
 <root>/.kombu/owners/<id>                     locked for as long as that claimant lives
+<root>/.kombu/locks/<digit>/                  locked while a record is compared and changed
 <root>/.kombu/tmp/                            records being written, queues being deleted
 """
 
@@ -64,6 +65,7 @@ class Layout:
         self.writer = files.Writer(options)
         self.tmp, self.records = self.root + ".kombu/tmp/", self.root + ".kombu/records/"
         self.owners = self.root + ".kombu/owners/"
+        self.locks = self.root + ".kombu/locks/"
         self.transient = self.root + ".kombu/transient/"
         self._renamed = self.root + ".kombu/queues/"
         self._options = options

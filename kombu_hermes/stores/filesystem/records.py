@@ -8,6 +8,7 @@ import time
 from kombu_hermes.stores.base import Records
 from kombu_hermes.stores.filesystem import files, names
 from kombu_hermes.stores.filesystem.layout import Layout
+from kombu_hermes.stores.filesystem.locks import locked
 
 
 class FileRecords(Records):
@@ -39,6 +40,16 @@ class FileRecords(Records):
             files.remove(directory + names.digest(key))
         with contextlib.suppress(OSError):  # It has other records.
             os.rmdir(directory)
+
+    def swap(self, table: str, key: str, old: str | None, new: str | None) -> bool:
+        with files.translated("change a record"), locked(self._layout, names.digest(key)[0]):
+            if self.get(table, key) != old:
+                return False
+            if new is None:
+                self.delete(table, key)
+            else:
+                self.set(table, key, new)
+            return True
 
     def now(self) -> float:
         return time.time()

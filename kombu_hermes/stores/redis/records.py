@@ -6,6 +6,7 @@ from kombu_hermes.stores.redis.keys import records_key
 from kombu_hermes.stores.redis.scripts import Script
 
 _SET = Script.load(__package__, "set_record")
+_SWAP = Script.load(__package__, "swap_record")
 
 
 class RedisRecords(Records):
@@ -28,6 +29,10 @@ class RedisRecords(Records):
 
     def delete(self, table: str, key: str) -> None:
         self._client.call(b"HDEL", self._key(table), key)
+
+    def swap(self, table: str, key: str, old: str | None, new: str | None) -> bool:
+        arguments = [key, *("" if each is None else f"={each}" for each in (old, new))]
+        return bool(self._client.run(_SWAP, [self._key(table)], arguments))
 
     def now(self) -> float:
         return self._client.now()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from kombu_hermes.broker import PAUSED, Broker
+from kombu_hermes.broker import Broker
 from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.stores.base import Store
@@ -59,8 +59,8 @@ class Consumers:
             self._thread = LeaseThread(upkeep.tick, upkeep.tick_seconds, upkeep.store.close)
 
     def subscribe(self, subscription: Subscription) -> None:
-        if records := self._store.records:
-            self.dispatcher.paused = frozenset(records.all(PAUSED))
+        if not subscription.no_ack:
+            self.dispatcher.paused |= self._store.paused([subscription.store_queue])
         self.dispatcher.add(subscription)
         self.start_lease_thread()
         self.wake()

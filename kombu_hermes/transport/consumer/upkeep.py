@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-from kombu_hermes.broker import PAUSED, Broker
+from kombu_hermes.broker import Broker
 from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import StoreError, fingerprint
 from kombu_hermes.transport.consumer.dispatcher import Dispatcher
@@ -96,9 +96,7 @@ class Upkeep:
     def _tend_queues(self) -> None:
         if not (queues := self._acked_queues()):
             return
-        if (records := self.store.records) and (
-            paused := frozenset(records.all(PAUSED))
-        ) != self._dispatcher.paused:
+        if (paused := self.store.paused(queues)) != self._dispatcher.paused:
             self._dispatcher.paused = paused
             self._wake()
         self.store.maintain(queues)

@@ -6,6 +6,7 @@ import json
 import time
 from typing import NamedTuple
 
+from kombu_hermes.errors import NotSupported
 from kombu_hermes.stores.base import Records
 
 
@@ -82,6 +83,9 @@ class LocalRecords(Records):
 
     def delete(self, table: str, key: str) -> None:
         self._tables.get(table, {}).pop(key, None)
+
+    def swap(self, table: str, key: str, old: str | None, new: str | None) -> bool:
+        raise NotSupported("This transport has no place for state that workers share")
 
     def now(self) -> float:
         return time.time()

@@ -1,16 +1,17 @@
 """Looking at, and repairing, the files where they lie."""
 
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kombu_hermes.stores.base import Browser
-from kombu_hermes.stores.filesystem import claims, files, names
+from kombu_hermes.stores.filesystem import claims, files, line_tree, names
 from kombu_hermes.stores.filesystem.layout import Layout
 from kombu_hermes.stores.values import Claim, Counts, Failure, State, Stored
 
 
 class FileBrowser(Browser):
-    """A handle is the file's name."""
+    """A handle is the file's path, from the directory of its state."""
 
     def __init__(self, layout: Layout, size_limit: int, take: Callable[[str, str], Claim | None]) -> None:
         self._layout = layout
@@ -31,22 +32,57 @@ class FileBrowser(Browser):
                         oldest = due
             in_flight = sum(1 for _ in files.names_in(directory.processing, names.SUFFIX))
             failed = sum(1 for _ in files.names_in(directory.failed, names.SUFFIX))
-        return Counts(ready, delayed, in_flight, failed, oldest)
+            blocked = sum(1 for _ in line_tree.paths_in(directory.blocked))
+        return Counts(ready, delayed, in_flight, failed, oldest, blocked)
 
     def scan(self, queue: str, state: State) -> Iterator[Stored]:
-        directory, now = self._directory(queue, state), time.time()
         with files.translated(f"read the queue {queue!r}"):
-            for name in files.names_in(directory, names.SUFFIX):
-                lane, key = names.sort_key(name.partition("~")[2] if state is State.IN_FLIGHT else name)
-                due = names.due_of(key)
-                if state is (State.READY if due > now else State.DELAYED):
-                    continue
-                try:
-                    body, problem = files.read_message(directory + name, self._size_limit)
-                except FileNotFoundError:
-                    continue
-                failure = _reason(directory + name) if state is State.FAILED else None
-                yield Stored(queue, state, body, name, due or None, lane, failure, problem)
+            yield from self._read(queue, state, self._handles(queue, state))
+
+    def scan_unseen(self, queue: str, seen: set[int]) -> Iterator[Stored]:
+        new, waiting = self._layout.queue(queue).new, set()
+        with files.translated(f"read the queue {queue!r}"):
+            for name in files.names_in(new, names.SUFFIX):
+                if (mark := hash(name)) not in seen and not names.is_unique(name):
+                    mark = _mark_by_hand(new + name)
+                waiting.add(mark)
+                if mark not in seen:
+                    for stored in self._read(queue, State.READY, [name]):
+                        seen.add(mark)
+                        yield stored
+        seen &= waiting
+
+    def _handles(self, queue: str, state: State) -> Iterator[str]:
+        directory = self._directory(queue, state)
+        if state is State.BLOCKED:
+            return (path.removeprefix(directory) for path in line_tree.paths_in(directory))
+        return files.names_in(directory, names.SUFFIX)
+
+    def _read(self, queue: str, state: State, handles: Iterable[str]) -> Iterator[Stored]:
+        directory, now = self._directory(queue, state), time.time()
+        is_labelled, is_failed = state in (State.IN_FLIGHT, State.BLOCKED), state is State.FAILED
+        must_be_due = {State.READY: True, State.DELAYED: False}.get(state)
+        for handle in handles:
+            lane, key = names.sort_key(handle.partition("~")[2] if is_labelled else handle)
+            due = names.due_of(key)
+            if must_be_due is (due > now):
+                continue
+            try:
+                body, problem = files.read_message(directory + handle, self._size_limit)
+            except FileNotFoundError:
+                continue
+            failure = _reason(directory + handle) if is_failed else None
+            yield Stored(queue, state, body, handle, due or None, lane, failure, problem)
+
+    def purge(self, queue: str) -> int:
+        """The blocked go first, since one may become ready meanwhile."""
+        new = self._layout.queue(queue).new
+        with files.translated(f"purge the queue {queue!r}"):
+            blocked = (
+                Stored(queue, State.BLOCKED, b"", each) for each in self._handles(queue, State.BLOCKED)
+            )
+            count = sum(map(self.remove, blocked))
+            return count + sum(files.remove(new + name) for name in files.names_in(new, names.SUFFIX))
 
     def remove(self, stored: Stored) -> bool:
         with files.translated("remove a message"):
@@ -63,8 +99,12 @@ class FileBrowser(Browser):
             return self._take(stored.queue, stored.handle)
 
     def _drop_notes(self, stored: Stored) -> bool:
-        if stored.state is not State.FAILED:
-            files.remove(self._layout.queue(stored.queue).returns + stored.handle)
+        directory = self._layout.queue(stored.queue)
+        if stored.state is State.BLOCKED:
+            files.remove(directory.returns + stored.handle.partition("~")[2])
+            line_tree.prune(self._path(stored), directory.blocked)
+        elif stored.state is not State.FAILED:
+            files.remove(directory.returns + stored.handle)
         elif stored.failure:
             files.remove(self._path(stored) + names.REASON_SUFFIX)
         return True
@@ -74,9 +114,19 @@ class FileBrowser(Browser):
 
     def _directory(self, queue: str, state: State) -> str:
         directory = self._layout.queue(queue)
-        return {State.IN_FLIGHT: directory.processing, State.FAILED: directory.failed}.get(
-            state, directory.new
-        )
+        return {
+            State.IN_FLIGHT: directory.processing,
+            State.FAILED: directory.failed,
+            State.BLOCKED: directory.blocked,
+        }.get(state, directory.new)
+
+
+def _mark_by_hand(path: str) -> int:
+    """A hand-made name such as job.json may be used again, so the time of writing is part of its mark."""
+    try:
+        return hash((path, os.lstat(path).st_mtime_ns))
+    except FileNotFoundError:
+        return 0
 
 
 def _reason(path: str) -> Failure | None:

@@ -5,7 +5,7 @@ import os
 import time
 
 from kombu_hermes import native
-from kombu_hermes.stores.filesystem import files, names, reasons
+from kombu_hermes.stores.filesystem import files, line_tree, names, reasons
 from kombu_hermes.stores.filesystem.layout import QueueDirectory
 from kombu_hermes.stores.values import Failure
 
@@ -13,11 +13,11 @@ from kombu_hermes.stores.values import Failure
 class ClaimedFile:
     """One file in processing/. The lock keeps a renewal from renaming it under an ack."""
 
-    __slots__ = ("_directory", "_label", "_lock", "_name", "crashes", "is_settled", "path")
+    __slots__ = ("_directory", "_lock", "_name", "crashes", "is_settled", "label", "path")
 
     def __init__(self, directory: QueueDirectory, label: str, name: str) -> None:
         self._directory = directory
-        self._label = label
+        self.label = label
         self._name = name
         self._lock = native.lock()
         self.is_settled = False
@@ -60,7 +60,7 @@ class ClaimedFile:
                 return
             name = self._free_name(self._directory.new)
             with contextlib.suppress(OSError):  # A full disk must not keep the message from returning.
-                self._directory.write(self._directory.returns + name, b"%d" % ((self.crashes or 0) + crashed))
+                self._directory.note_returns(name, (self.crashes or 0) + crashed)
             self.is_settled = move(self.path, self._directory.new + name, self._directory)
 
     def fail(self, failure: Failure) -> None:
@@ -77,13 +77,29 @@ class ClaimedFile:
             if move(self.path, target.new + self._free_name(target.new), target):
                 self._leave()
 
+    def block(self, line: str, order: float) -> None:
+        """The count of crashes goes into the name, since the file that has it is collected after an hour."""
+        name = self._name
+        if not names.is_unique(name):  # Another of this name may be in new/ when it returns.
+            name = names.message_name(names.due_of(names.sort_key(name)[1]))
+        file_name = line_tree.BlockedName(order, self.crashes, name).file_name()
+        with self._lock:
+            while not self.is_settled and os.path.lexists(self.path):
+                place = line_tree.place_for(line, file_name)
+                with contextlib.suppress(FileNotFoundError):  # Somebody removed the empty directory.
+                    self._directory.writer.make_directory(place)
+                    os.rename(self.path, place + file_name)
+                    self.is_settled = True
+            if self.is_settled and name != self._name:
+                self._leave()
+
     def _leave(self) -> None:
         self.is_settled = True
         if self.crashes is not None:
             self._directory.forget_returns(self._name)
 
     def _path_now(self) -> str:
-        return f"{self._directory.processing}{int(time.time())}-{self._label}~{self._name}"
+        return f"{self._directory.processing}{int(time.time())}-{self.label}~{self._name}"
 
     def _free_name(self, directory: str) -> str:
         """A rename overwrites, and a hand-made name such as job.json may be there already."""

@@ -167,6 +167,14 @@ def remove(path: str) -> bool:
     return True
 
 
+def listing(directory: str) -> list[str]:
+    """All the names of a small directory. A missing one is empty."""
+    try:
+        return os.listdir(directory)
+    except FileNotFoundError:
+        return []
+
+
 def names_in(directory: str, suffix: str = "") -> Iterator[str]:
     """Stream a listing. A missing directory is empty."""
     try:

@@ -3,6 +3,7 @@
 <root>/<queue>/tmp, new, processing, failed   Hermes's own
 <root>/<queue>/failed/<name>.reason           why a message failed
 <root>/<queue>/.returns/<name>                it was delivered before, and crashed this often
+<root>/<queue>/.blocked/<line>/               messages that wait for a slot: see line_tree.py
 <root>/.kombu/queues/<digest>/                a queue whose name Hermes would refuse
 <root>/.kombu/transient/<digest>/             a control, event or reply queue
 <root>/.kombu/records/<digest>/<digest>       one record of one table
@@ -31,7 +32,7 @@ class QueueDirectory:
         self.writer = writer
         self.tmp, self.new = path + "tmp/", path + "new/"
         self.processing, self.failed = path + "processing/", path + "failed/"
-        self.returns = path + ".returns/"
+        self.returns, self.blocked = path + ".returns/", path + ".blocked/"
         self._label = label
 
     def make(self) -> None:
@@ -48,6 +49,9 @@ class QueueDirectory:
         """Rename a file that ``write`` left in tmp/."""
         self.writer.make_directory(os.path.dirname(path))
         self.writer.rename(temporary, path)
+
+    def note_returns(self, name: str, crashes: int) -> None:
+        self.write(self.returns + name, b"%d" % crashes)
 
     def forget_returns(self, name: str) -> None:
         """Remove what a returned message left, also the reason from a move to failed that was cut short."""

@@ -15,6 +15,8 @@ LONGEST = 200
 _LATEST_DUE = 9_999_999_999.0
 
 is_hermes_queue = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,254}").fullmatch
+is_hex = re.compile(r"[0-9a-f]+").fullmatch
+is_blocked = re.compile(r"[0-9]{16}[0-9a-f]{8}(\.[0-9]+)?~").match
 _match_usual = re.compile(r"[0-9]{10}\.[0-9]{6}-[0-9a-f]{16}(?:\.p([0-9]))?\.json").fullmatch
 _match_number = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII).match
 _match_owner = re.compile(r"[0-9]+-py([0-9a-f]{16})\.[0-9]+~").match
@@ -30,7 +32,7 @@ def digest(text: str) -> str:
 
 
 def message_name(due: float, lane: int = 0) -> str:
-    stem = f"{_due_text(due)}-{token()}"
+    stem = f"{due_text(due)}-{token()}"
     return f"{stem}.p{lane}{SUFFIX}" if lane else stem + SUFFIX
 
 
@@ -43,7 +45,7 @@ def sort_key(name: str) -> tuple[int, str]:
     """A message's lane, and a key that sorts by due time."""
     if usual := _match_usual(name):
         return int(usual[1] or 0), name
-    return 0, f"{_due_text(_leading_number(name))}/{name}"
+    return 0, f"{due_text(_leading_number(name))}/{name}"
 
 
 def due_of(key: str) -> float:
@@ -68,7 +70,7 @@ def parse_claim(file_name: str) -> ClaimName | None:
     return ClaimName(_leading_number(file_name), owner[1] if owner else None, name)
 
 
-def _due_text(due: float) -> str:
+def due_text(due: float) -> str:
     return f"{min(due, _LATEST_DUE) if due > 0 else 0:017.6f}"
 
 

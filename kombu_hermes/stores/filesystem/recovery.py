@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from kombu_hermes.stores.filesystem import files, names, owners, reasons
+from kombu_hermes.stores.filesystem import files, line_tree, names, owners, reasons
 from kombu_hermes.stores.filesystem.claims import ClaimedFile
 from kombu_hermes.stores.filesystem.layout import Layout, QueueDirectory
 
@@ -64,6 +64,8 @@ class Recovery:
 
 def _tidy_queue(directory: QueueDirectory) -> None:
     _remove_stale(directory.tmp)
+    for line in filter(names.is_hex, files.stale_names_in(directory.blocked)):
+        line_tree.first_in(f"{directory.blocked}{line}/")  # This removes a line that a crash left empty.
     # PHP acks a returned message without removing our count of its returns.
     if counted := list(files.stale_names_in(directory.returns)):
         in_flight = {name.partition("~")[2] for name in files.names_in(directory.processing)}

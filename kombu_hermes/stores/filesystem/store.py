@@ -15,6 +15,7 @@ from kombu_hermes.stores.filesystem.browser import FileBrowser
 from kombu_hermes.stores.filesystem.claims import ClaimedFile
 from kombu_hermes.stores.filesystem.index import Index
 from kombu_hermes.stores.filesystem.layout import SHUTDOWN_FILE, Layout
+from kombu_hermes.stores.filesystem.lines import FileLines
 from kombu_hermes.stores.filesystem.options import FilesystemOptions, root_of
 from kombu_hermes.stores.filesystem.owners import Owner
 from kombu_hermes.stores.filesystem.records import FileRecords
@@ -47,6 +48,10 @@ class FilesystemStore(Store):
     @property
     def browser(self) -> FileBrowser:
         return self._browser
+
+    @property
+    def lines(self) -> FileLines:
+        return FileLines(self.layout)
 
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
         self.connect()
@@ -94,9 +99,7 @@ class FilesystemStore(Store):
         return self._browser.counts(queue)
 
     def purge(self, queue: str) -> int:
-        new = self.layout.queue(queue).new
-        with files.translated(f"purge the queue {queue!r}"):
-            return sum(files.remove(new + name) for name in files.names_in(new, names.SUFFIX))
+        return self._browser.purge(queue)
 
     def delete(self, queue: str) -> None:
         """One rename takes the queue away whole. After a crash its files are collected as stale."""
@@ -218,10 +221,12 @@ class FilesystemStore(Store):
                 return
             for name, each in named.items():
                 if each.failure:
+                    directory.place(directory.tmp + name, directory.failed + name)
                     reasons.write(directory, directory.failed + name, each.failure)
-                directory.place(
-                    directory.tmp + name, (directory.failed if each.failure else directory.new) + name
-                )
+                else:
+                    if each.crashes:
+                        directory.note_returns(name, each.crashes)
+                    directory.place(directory.tmp + name, directory.new + name)
             claim.handle.ack()
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:

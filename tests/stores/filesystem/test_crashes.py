@@ -13,10 +13,11 @@ import pytest
 
 from kombu_hermes import StoreError
 from kombu_hermes.stores.filesystem import files
-from kombu_hermes.stores.values import Failure, Item, State
+from kombu_hermes.stores.values import Copy, Failure, Item, State
 from tests.stores.filesystem.helpers import age, body_of, in_child, take
 
 BODY = body_of(1) + b" " * 20_000  # More than the first read takes.
+LINE = "a" * 32
 MODES = {"dir_mode": 0o770, "file_mode": 0o660}
 
 
@@ -48,6 +49,17 @@ def rescue(broker):
     return lambda: broker.store.maintain(["normal"])
 
 
+def block(broker):
+    [held] = claim(broker)()
+    return lambda: broker.store.lines.block(held, LINE, 1.0)
+
+
+def unblock(broker):
+    settling("release")(broker)()
+    broker.store.lines.block(*take(broker, "normal"), LINE, 1.0)
+    return lambda: broker.store.lines.unblock("normal", LINE)
+
+
 #: Each step, with where the message is before it and after it.
 STEPS = {
     "publish": (publish, None, "normal"),
@@ -59,6 +71,10 @@ STEPS = {
     "fail": (settling("fail", Failure("why")), "normal", "failed"),
     "forward": (settling("forward", "php"), "normal", "php"),
     "rescue": (rescue, "normal", "normal"),
+    "block": (block, "normal", "blocked"),
+    "unblock": (unblock, "blocked", "normal"),
+    "replace": (settling("replace", [Copy(Item(BODY, 1), crashes=2)]), "normal", "normal"),
+    "replace-failed": (settling("replace", [Copy(Item(BODY, 1), Failure("why"))]), "normal", "failed"),
 }
 
 
@@ -95,9 +111,10 @@ def places(broker):
     for each in take(broker, "normal", "php"):
         found.append((each.queue, each.body))
         broker.store.ack(each)
-    for each in list(broker.browser.scan("normal", State.FAILED)):
-        found.append(("failed", each.body))
-        broker.browser.remove(each)
+    for state in (State.FAILED, State.BLOCKED):
+        for each in list(broker.browser.scan("normal", state)):
+            found.append((state.value, each.body))
+            broker.browser.remove(each)
     assert all(body == BODY for _, body in found)
     return [place for place, _ in found]
 
@@ -107,7 +124,7 @@ def litter_after_an_hour(broker, root):
         age(path, files.STALE_SECONDS + 60)
     broker.store.maintain(["normal", "php"])
     broker.close()
-    return [path for path in root.rglob("*") if path.is_file()]
+    return [path for path in root.rglob("*") if path.is_file() or LINE in path.parts]
 
 
 @pytest.mark.parametrize("fault", [die, raise_io_error])
@@ -134,5 +151,7 @@ def test_a_fault_at_any_system_call_leaves_the_message_whole_and_in_one_place(
             break
     first, last = ([place] if place else [] for place in (before, after))
     assert (outcomes[0], outcomes[-1]) == (first, last)
-    assert all(outcome in (first, last) for outcome in outcomes), outcomes
+    # The copies come before the ack, so only a replacement can leave both.
+    allowed = [first, last, first + last] if step.startswith("replace") else [first, last]
+    assert all(outcome in allowed for outcome in outcomes), outcomes
     assert len(outcomes) > 1

@@ -24,8 +24,9 @@ if not TYPE_CHECKING:  # A type checker would accept any name from a module that
         return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
-def _before_queues_are_chosen(instance: Any, **_: Any) -> None:
-    importlib.import_module(f"{__name__}.worker.setup").before_queues_are_chosen(instance)
+def _before_queues_are_chosen(instance: Any, options: dict[str, Any], **_: Any) -> None:
+    setup = importlib.import_module(f"{__name__}.worker.setup")
+    setup.before_queues_are_chosen(instance, options.get("queues"))
 
 
 def _prepare_worker(sender: Any, **_: Any) -> None:

@@ -15,7 +15,7 @@ from celery_hermes.cli.errors import BAD_USAGE, CommandError
 from celery_hermes.cli.filters import Duration
 from celery_hermes.cli.output import json_option, note, print_json, progress, say
 from celery_hermes.operations.deployment import Deployment
-from celery_hermes.operations.jsonl import parse_line, read_lines
+from celery_hermes.operations.jsonl import parse_entry, read_entries
 from celery_hermes.operations.sending import Sending
 from celery_hermes.operations.text import moment, parse_time, plural
 from kombu_hermes.errors import SerializeError, UnknownPriority
@@ -30,7 +30,7 @@ _BAD_LINES_SHOWN = 10
 @click.command()
 @click.argument("type", required=False)
 @click.argument("payload", required=False)
-@click.option("--file", type=click.File("rb"), help="Send each line of this JSON Lines file. - is stdin.")
+@click.option("--file", type=click.File("rb"), help="Send each message in this file. - is stdin.")
 @click.option("--priority", type=int, help=f"Picks the queue. By default {DEFAULT_PRIORITY}.")
 @click.option("-Q", "--queue", metavar="NAME", help="The queue, in place of a priority.")
 @click.option("--countdown", "--delay", type=Duration(), help="Run after this long, such as 90 or 2h.")
@@ -54,14 +54,14 @@ def emit(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Send one message, or many from JSON Lines.
+    """Send one message, or many from JSON Lines or a JSON array.
 
     \b
       emit report.export '{"report": 7}' --priority 110 --countdown 5m
       emit --file messages.jsonl
 
-    Each line is an object with a type, and optionally payload, id, priority, and countdown or eta.
-    Nothing is sent unless every line is good.
+    Each message is an object with a type, and optionally payload, id, priority, and countdown or eta.
+    The output of show --json will do too. Nothing is sent unless every message is good.
     """
     if countdown is not None and eta is not None:
         raise CommandError("Give either --countdown or --eta, not both.", BAD_USAGE)
@@ -77,7 +77,7 @@ def emit(
         # Checked messages wait in a spool of our own, because stdin cannot be read twice.
         with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
             total = _check_file(
-                sending, read_lines(file, deployment.broker.options.max_message_bytes), spool, now, due
+                sending, read_entries(file, deployment.broker.options.max_message_bytes), spool, now, due
             )
             spool.seek(0)
             _send_spool(sending, spool, total, dry_run, as_json)
@@ -115,8 +115,8 @@ def _check_file(
     with progress("Checking") as advance:
         for number, line in lines:
             try:
-                message, priority = parse_line(line, now, due)
-                queue = sending.queue_for(message.type, priority)
+                message, priority, origin = parse_entry(line, now, due)
+                queue = sending.queue_for(message.type, priority, origin)
                 spool.write(pickle.dumps((number, message, queue, sending.pack(message, queue))))
                 good += 1
             except (SerializeError, UnknownPriority) as error:

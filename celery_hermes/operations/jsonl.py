@@ -1,11 +1,12 @@
-"""Messages from JSON Lines."""
+"""Messages from a file: JSON Lines, or a JSON array such as ``show --json`` prints."""
 
 import codecs
 import difflib
 import io
 import itertools
+import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from celery_hermes.operations.text import parse_duration, parse_time
 from kombu_hermes.errors import SerializeError
@@ -14,50 +15,127 @@ from kombu_hermes.formats.hermes import HermesFormat
 from kombu_hermes.message import Message
 
 _FIELDS = ("type", "payload", "id", "priority", "countdown", "eta")
+#: A string, or a brace. A lone quote begins a string that does not end.
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|[{}"]')
+_GAP = re.compile(r"[][,\s\ufeff]*")
+_EXPECTED = 'Expected an object such as {"type": "report.export", "payload": {}}'
+_CHUNK = 65536
 
 
-def read_lines(file: IO[bytes], max_length: int) -> Iterator[tuple[int, str]]:
-    """Number the lines that are not blank. They may end in any way, and be UTF-8 or PowerShell's UTF-16."""
+class Entry(NamedTuple):
+    """One message of a file."""
+
+    message: Message
+    priority: int | None = None
+    #: The queue in which ``show`` found it.
+    origin: str | None = None
+
+
+def read_entries(file: IO[bytes], max_length: int) -> Iterator[tuple[int, str]]:
+    """Each message's text, with the number of its first line. The file is UTF-8 or PowerShell's UTF-16."""
     buffered = io.BufferedReader(file)  # type: ignore[type-var]
     is_utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = io.TextIOWrapper(buffered, "utf-16" if is_utf16 else "utf-8", errors="surrogateescape")
     try:
-        for number in itertools.count(1):
-            try:
-                line = text.readline(max_length + 2)
-            except UnicodeError:
-                raise SerializeError("The file begins as UTF-16, but is cut short or damaged") from None
-            if not line:
-                return
-            if len(line.rstrip("\n")) > max_length:
-                raise SerializeError(f"Line {number} is longer than max_message_bytes, {max_length}")
-            # Files that were joined with cat have a byte order mark in the middle too.
-            if line := line.lstrip("\ufeff").strip():
-                yield number, line
+        number, start = 1, text.read(1)
+        while start.isspace() or start == "\ufeff":
+            number, start = number + (start == "\n"), text.read(1)
+        start += text.readline(_CHUNK)
+        # An object that is alone on its line is JSON Lines, where one bad line must not hide the next.
+        is_spread = start.strip() == "{" or re.match(r"\[\s*(\{|\]|$)", start) is not None
+        yield from (_values if is_spread else _lines)(text, start, number, max_length)
+    except UnicodeError:
+        raise SerializeError("The file begins as UTF-16, but is cut short or damaged") from None
     finally:
         text.detach().detach()  # The file is the caller's to close.
 
 
-def parse_line(line: str, now: float, due: float | None) -> tuple[Message, int | None]:
-    """A message, and its priority if the line gives one. The line's own time overrides ``due``."""
-    body = line.encode(errors="surrogateescape")
+def _lines(text: IO[str], start: str, first: int, max_length: int) -> Iterator[tuple[int, str]]:
+    start += "" if start.endswith("\n") else text.readline(max_length + 2)
+    lines = itertools.chain([start], iter(lambda: text.readline(max_length + 2), ""))
+    for number, line in enumerate(lines, first):
+        if len(line.rstrip("\n")) > max_length:
+            raise SerializeError(f"Line {number} is longer than max_message_bytes, {max_length}")
+        # Files that were joined with cat have a byte order mark in the middle too.
+        if line := line.lstrip("\ufeff").strip():
+            yield number, line
+
+
+def _values(text: IO[str], pending: str, number: int, max_length: int) -> Iterator[tuple[int, str]]:
+    """The objects in arrays, or one after another, however they are spread over lines."""
+    open_arrays = 0
+    while True:
+        gap = _GAP.match(pending).group()  # type: ignore[union-attr]
+        number, pending = number + gap.count("\n"), pending[len(gap) :]
+        open_arrays += gap.count("[") - gap.count("]")
+        if end := _end_of_object(pending):
+            yield number, pending[:end]
+            number, pending = number + pending.count("\n", 0, end), pending[end:]
+        elif pending and not pending.startswith("{"):
+            raise SerializeError(f"Line {number}: {_EXPECTED}")
+        elif len(pending) > max_length:
+            raise SerializeError(
+                f"Line {number} begins a message longer than max_message_bytes, {max_length}"
+            )
+        elif more := text.read(max(_CHUNK, len(pending))):
+            pending += more
+        elif pending or open_arrays:
+            raise SerializeError(f"Line {number}: the file is cut short, or a bracket or a quote is missing")
+        else:
+            return
+
+
+def _end_of_object(text: str) -> int | None:
+    depth = 0
+    for token in _TOKEN.finditer(text) if text.startswith("{") else ():
+        if token.group() == '"':
+            break
+        depth += {"{": 1, "}": -1}.get(token.group(), 0)
+        if not depth:
+            return token.end()
+    return None
+
+
+def parse_entry(text: str, now: float, due: float | None) -> Entry:
+    """The entry's own time overrides ``due``."""
+    body = text.encode(errors="surrogateescape")
     fields = json_text.loads(body)
     if not isinstance(fields, dict):
-        raise SerializeError('Expected an object such as {"type": "report.export", "payload": {}}')
+        raise SerializeError(_EXPECTED)
     if fields.keys() == {"message"}:
-        return _from_envelope(body, fields["message"], due), None
+        return Entry(_from_envelope(body, fields["message"], due))
+    if fields.keys() >= {"queue", "state", "unreadable"}:
+        return _from_listing(fields, now, due)
     for name in sorted(fields.keys() - _FIELDS):
         nearest = difflib.get_close_matches(name[:100], _FIELDS, n=1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The fields are {', '.join(_FIELDS)}"
         raise SerializeError(f"Unknown field {name[:100]!r}. {hint}")
-    if (priority := fields.get("priority")) is not None and type(priority) is not int:
-        raise SerializeError("The priority must be a whole number")
     due = _due(fields.get("countdown"), fields.get("eta"), now, due)
     id = fields.get("id")
     message = Message(
         fields.get("type", ""), fields.get("payload"), str(id) if type(id) is int else id, None, due
     )
-    return message, priority
+    return Entry(message, _priority(fields.get("priority")))
+
+
+def _priority(value: Any) -> int | None:
+    """A spreadsheet or a data frame writes 100 as 100.0 or "100"."""
+    if value is None:
+        return None
+    if whole := re.fullmatch(r"\s*(-?[0-9]{1,18})(\.0*)?\s*", str(value)):
+        return int(whole[1])
+    raise SerializeError("The priority must be a whole number")
+
+
+def _from_listing(fields: dict[str, Any], now: float, due: float | None) -> Entry:
+    if "payload" not in fields:
+        raise SerializeError("This is from list --json, which leaves out the payload. Use show --json")
+    if problem := fields["unreadable"] or fields.get("php_only"):
+        raise SerializeError(f"This message cannot be written again: {problem!s:.200}")
+    if isinstance(own := fields.get("due"), (int, float)) and own > now:
+        due = own
+    message = Message(fields.get("type", ""), fields["payload"], fields.get("id"), None, due)
+    return Entry(message, origin=str(fields["queue"]))
 
 
 def _from_envelope(body: bytes, fields: Any, due: float | None) -> Message:

@@ -28,9 +28,12 @@ class Sending:
         ):
             deployment.queues([queue])  # This refuses a misspelt name.
 
-    def queue_for(self, type: str, own_priority: int | None = None) -> str:
+    def queue_for(self, type: str, own_priority: int | None = None, origin: str | None = None) -> str:
+        """``origin`` is where the message was found. It goes there again, unless the operator has chosen."""
         if self._queue is not None and own_priority is None:
             return self._queue
+        if origin is not None and self._priority is None:
+            return origin
         options = self._broker.options
         try:
             chosen = next(

@@ -54,6 +54,8 @@ class Run:
 
     #: None for a plain task that no hook or ledger watches.
     job: Job | None
+    #: The priority of the shared queue that the message came from.
+    queue_priority: int | None = None
     #: What the task's own code raised.
     error: Exception | None = None
     #: What is to take the message's place.

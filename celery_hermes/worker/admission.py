@@ -1,6 +1,7 @@
 """The first look at each delivery: run it, forward it, or move it to failed."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from celery.exceptions import NotRegistered
@@ -40,7 +41,8 @@ class TaskAdmission:
         try:
             if self._prepare(delivery):
                 self._conditions.count(delivery)
-                celery_receive(delivery)
+                with _revoked_if_stored_so(delivery):
+                    celery_receive(delivery)
         except Exception as error:
             self._endings.give_up(delivery, error)
 
@@ -52,8 +54,6 @@ class TaskAdmission:
         message, shape = envelope.message, shapes.shape_of(envelope)
         task = self._tasks.get(message.type)
         is_handler = runner_of(task) is not None
-        if delivery.revoked:
-            state.revoked.add(message.id)
         is_plain = shape in (shapes.PLAIN, shapes.OPAQUE)
         if is_plain and not is_handler and self._options.priority_of(delivery.queue) is None:
             return True  # It may be in Celery's protocol 1, which Celery tells by its body.
@@ -71,6 +71,20 @@ class TaskAdmission:
         elif shape not in shapes.TASK_SHAPES:
             _set_call(delivery, *_arguments(delivery), {})
         return True
+
+
+@contextlib.contextmanager
+def _revoked_if_stored_so(delivery: Delivery) -> Iterator[None]:
+    """The store's revoke is for this message alone, so the worker must not go on to remember the id."""
+    id = delivery.envelope.message.id
+    if not delivery.revoked or id in state.revoked:
+        yield
+        return
+    state.revoked.add(id)
+    try:
+        yield
+    finally:
+        state.revoked.discard(id)
 
 
 def _apply_policy(delivery: Delivery, policy: JobPolicy) -> None:

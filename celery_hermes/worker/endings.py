@@ -7,6 +7,7 @@ delivered again, and never lies in failed with a result that is still PENDING.
 An ending that may call the app's code or wait for the backend runs in a thread, never in the event loop.
 """
 
+import contextlib
 import functools
 import logging
 import time
@@ -28,7 +29,7 @@ from celery_hermes.worker.decisions import EndKind, Facts, Wish, decide
 from celery_hermes.worker.in_pool import Report, forget_progress
 from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted
 from kombu_hermes.emitter import log_event
-from kombu_hermes.errors import fingerprint
+from kombu_hermes.errors import StoreError, fingerprint
 from kombu_hermes.options import Options, lane_of
 from kombu_hermes.stores.values import Copy, Failure, Item
 from kombu_hermes.transport.consumer.delivery import Delivery
@@ -41,6 +42,7 @@ from kombu_hermes.transport.consumer.settlements import (
     Replace,
     Settlement,
 )
+from kombu_hermes.transport.routing import revokes
 
 logger = logging.getLogger("celery_hermes")
 
@@ -94,7 +96,7 @@ class Endings:
 
     def after_revoke(self, request: Any, announce: Callable[[], None]) -> None:
         if self._begin(request):
-            self._in_thread(request.message, self._end, request, Facts(), announce)
+            self._in_thread(request.message, self._end_revoked, request, announce)
         elif request.is_ending and request.wish is None:  # Celery takes a terminated process for a revoke.
             announce()
 
@@ -173,6 +175,12 @@ class Endings:
             signals.task_unknown.send(name=message.type, id=message.id, **details)
         else:
             signals.task_rejected.send(**details)
+
+    def _end_revoked(self, request: Any, announce: Callable[[], None]) -> None:
+        self._end(request, Facts(), announce)
+        if request.message.revoked:
+            with contextlib.suppress(StoreError):  # The lease thread's sweep would remove it later.
+                revokes.forget(request.message.channel.broker.records, request.id)
 
     def _end_time_limit(self, request: Any, job: Job | None, seconds: float, info: Any) -> None:
         task, error = request.task, TimeLimitExceeded(seconds)

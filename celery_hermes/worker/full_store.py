@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from celery.worker.consumer import Control, Gossip, Mingle
+from kombu.exceptions import OperationalError
 
 from kombu_hermes.errors import StoreError, StoreUnavailable
 
@@ -30,6 +31,9 @@ def _start(step: Any, start: Callable[[Any], None], consumer: Any, *, is_retry: 
 
     try:
         start(consumer)
+    except OperationalError as error:
+        # kombu has given up on a publish, and Celery before 5.7 would end the worker.
+        raise StoreUnavailable(str(error)) from error
     except StoreError as error:
         if not is_retry:
             if isinstance(error, StoreUnavailable):  # Celery reconnects, and starts every step again.

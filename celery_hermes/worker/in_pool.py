@@ -13,6 +13,7 @@ from celery_hermes.errors import failure_of
 from celery_hermes.extension import hermes_of
 from celery_hermes.handler_task import runner_of
 from celery_hermes.running.job import Job, Run, current_run
+from celery_hermes.worker.priorities import prefer_named_queues
 from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted, with_waiting
 from kombu_hermes.message import handled_message
 from kombu_hermes.stores.values import Copy, Failure
@@ -41,11 +42,11 @@ def run_pickled(pickled: bytes) -> Report:
     return run(*arguments)
 
 
-def run(trace: Callable[..., Any], arguments: tuple[Any, ...], job: Job | None) -> Report:
+def run(trace: Callable[..., Any], arguments: tuple[Any, ...], this_run: Run) -> Report:
     """Never raises an Exception: most pools would tell nobody, and the claim would be held for ever."""
     task = current_app.tasks[arguments[0]]
     wrap_task(task)  # A process that was spawned has not inherited this.
-    this_run = Run(job)
+    job = this_run.job
     token, message_token = current_run.set(this_run), handled_message.set(job.message if job else None)
     writes = TaskWrites(task.app, task.backend, arguments[1], is_interruptible=task.acks_late)
     try:
@@ -83,6 +84,7 @@ def wrap_task(task: Any) -> None:
     if vars(task).get("is_wrapped_by_hermes") or task.name.startswith("celery."):
         return
     task.is_wrapped_by_hermes = True
+    prefer_named_queues(task.app)
     task.run = _watched(task, with_waiting(False, task.run))
     task.retry = with_waiting(True, task.retry)
     task.replace = with_waiting(True, task.replace)

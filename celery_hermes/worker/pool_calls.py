@@ -15,7 +15,7 @@ from celery.concurrency import prefork
 from celery.exceptions import TaskRevokedError
 
 from celery_hermes.handler_task import runner_of
-from celery_hermes.running.job import HANDLERS_KEY, Job
+from celery_hermes.running.job import HANDLERS_KEY, Job, Run
 from celery_hermes.worker import in_pool
 from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.request import EndingRequest
@@ -44,6 +44,7 @@ class PoolCalls:
         if not isinstance(request, EndingRequest) or kwargs:  # Another library has its own use for the pool.
             return self._apply_async(target, args, kwargs, **options)
         job = self._job(request, bool(self._has_time_limit or options.get("timeout")))
+        run = Run(job, self._options.priority_of(request.message.queue))
         options.update(
             accept_callback=functools.partial(_accept, request),
             callback=functools.partial(self._on_return, request, job),
@@ -51,9 +52,9 @@ class PoolCalls:
             timeout_callback=functools.partial(self._on_timeout, request, job),
         )
         if not self._has_processes:
-            return self._apply_async(in_pool.run, (target, args, job), **options)
+            return self._apply_async(in_pool.run, (target, args, run), **options)
         try:
-            pickled = pickle.dumps((target, _without_repeated_arguments(*args), job), pickle.HIGHEST_PROTOCOL)
+            pickled = pickle.dumps((target, _without_repeated_arguments(*args), run), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             self._endings.give_up(request.message, error, request)
             raise TaskRevokedError(request.id) from None  # On this alone, Celery frees the pool's slot.
@@ -83,15 +84,17 @@ class PoolCalls:
         is_protocol_1 = "task" not in delivery.headers
         if is_protocol_1:
             message = dataclasses.replace(message, type=request.type, id=request.id)
+        is_private = self._options.priority_of(delivery.queue) is None
+        is_packed = shape_of(envelope) == OPAQUE_CALL and (is_private or message.payload is None)
         job = Job(
             delivery.queue,
             delivery.raw,
             message,
             priority,
-            lane_of(priority) if self._options.priority_of(delivery.queue) is None else 0,
+            lane_of(priority) if is_private else 0,
             envelope.policy or JobPolicy(),
             [str(name) for name in names] if names and isinstance(names, list) else None,
-            is_opaque=is_protocol_1 or (shape_of(envelope) == OPAQUE_CALL and message.payload is None),
+            is_opaque=is_protocol_1 or is_packed,
         )
         if runner and has_time_limit and len(runner.names_for(job)) > 1:
             job.progress_path = os.path.join(tempfile.gettempdir(), f"celery-hermes-{secrets.token_hex(16)}")

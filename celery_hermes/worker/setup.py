@@ -1,7 +1,8 @@
 """What is checked and changed once, before the worker starts its pool."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from celery.apps.worker import Worker
@@ -19,10 +20,24 @@ from kombu_hermes.options import Options
 from kombu_hermes.transport.transport import Transport
 
 
-def before_queues_are_chosen(worker: Any) -> None:
+def before_queues_are_chosen(worker: Any, named_queues: object) -> None:
     """Add the shared queues now, so that -Q and -X act on them."""
     with _refusing_to_start():
+        own = set(worker.app.amqp.queues) if hermes_of(worker.app) else set()
         _add_shared_queues(worker.app)
+    if own and not named_queues:
+        added = set(worker.app.amqp.queues) - own
+        worker.purge_messages = functools.partial(_purge_sparing, added, worker.app, worker.purge_messages)
+
+
+def _purge_sparing(spared: set[str], app: Any, purge: Callable[[], None]) -> None:
+    """As ``celery purge`` does, leave alone the queues that the app has only because PHP fills them."""
+    queues = app.amqp.queues
+    consumed = list(queues.consume_from)
+    if own := [name for name in consumed if name not in spared]:
+        queues.select(own)
+        purge()
+        queues.select(consumed)
 
 
 def prepare(worker: Any) -> None:

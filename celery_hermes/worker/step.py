@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from celery import bootsteps
+from celery.apps.worker import Worker
 from celery.concurrency import prefork
 from celery.exceptions import NotRegistered, WorkerShutdown, WorkerTerminate
 from celery.worker import state
@@ -23,6 +24,7 @@ from celery_hermes.worker.request import request_class
 from celery_hermes.worker.stop_conditions import StopConditions
 
 _REQUESTED_ENDS = (WorkerShutdown, WorkerTerminate, KeyboardInterrupt)
+_STOP_SECONDS = 0.25
 
 
 class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -78,6 +80,11 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._consumer.connection.connection.serve_worker(self._free_slots if self._no_prefetch else None)
         self._conditions.start()
         self._reporter.start()
+        if self._consumer.hub and (
+            self._conditions.has_checks or not isinstance(self._consumer.controller, Worker)
+        ):
+            # Another thread asks for the stop, and the event loop looks only when something wakes it.
+            self._consumer.hub.call_repeatedly(_STOP_SECONDS, lambda: None)
         return functools.partial(self._admission.receive, create(*args, **kwargs))
 
     def _on_decode_error(self, celery_handler: Callable[..., object], message: Any, error: Exception) -> None:

@@ -39,12 +39,17 @@ class StopConditions:
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
 
+    @property
+    def has_checks(self) -> bool:
+        hermes = self._hermes
+        return bool(
+            hermes and (hermes.shutdown or hermes.max_items or hermes.ledger or hermes.hooks.pause_checks)
+        )
+
     def start(self) -> None:
         """Call this for each new connection, before its first message."""
         hermes = self._hermes
-        if hermes is None or not (
-            hermes.shutdown or hermes.max_items or hermes.ledger or hermes.hooks.pause_checks
-        ):
+        if hermes is None or not self.has_checks:
             return
         if self._thread is None:
             if hermes.ledger:

@@ -95,12 +95,14 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             self._declarations.declare_queue(queue, durable, exclusive, auto_delete, arguments or {})
             if exclusive:
                 self._consumers.start_lease_thread()
-        elif not (self._declarations.lifetime(queue) or self._declarations.is_durable(queue)):
+        own = self._declarations.own_name(queue)
+        if passive and not (self._declarations.lifetime(own) or self._declarations.is_durable(own)):
             raise NotFound(f"NOT_FOUND - no queue {queue!r}", (50, 10), "Channel.queue_declare", 404)
-        consumers = sum(each.queue == queue for each in self._consumers.dispatcher.subscriptions)
-        declared = Declared(queue, functools.partial(self._ready, queue), consumers)
+        consumers = sum(each.queue == own for each in self._consumers.dispatcher.subscriptions)
+        consumers += self._declarations.namesakes(queue)
+        declared = Declared(queue, functools.partial(self._ready, own), consumers)
         if passive:
-            declared.message_count = self._ready(queue)
+            declared.message_count = self._ready(own)
         return declared
 
     def _ready(self, queue: str) -> int:
@@ -108,10 +110,10 @@ class Channel(base.StdChannel):  # type: ignore[misc]
 
     def queue_bind(self, queue: str, exchange: str = "", routing_key: str = "", **_: Any) -> None:
         if exchange:
-            self._declarations.bind(queue, exchange, routing_key or "")
+            self._declarations.bind(self._declarations.own_name(queue), exchange, routing_key or "")
 
     def queue_unbind(self, queue: str, exchange: str = "", routing_key: str = "", **_: Any) -> None:
-        self._declarations.unbind(queue, exchange, routing_key or "")
+        self._declarations.unbind(self._declarations.own_name(queue), exchange, routing_key or "")
 
     def queue_purge(self, queue: str, **_: Any) -> int:
         return self._store.purge(self._declarations.locate(queue)[0])
@@ -160,6 +162,10 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         self, queue: str, no_ack: bool, callback: Callable[[Delivery], object], consumer_tag: str, **_: Any
     ) -> str:
         self._check_open()
+        queue = self._declarations.own_name(queue)
+        self._declarations.return_to(queue)
+        if self._consumers.admission.serves_worker and not no_ack and self._declarations.lifetime(queue):
+            self._declarations.keep_for_tasks(queue)
         store_queue, lifetime = self._declarations.locate(queue)
         if lifetime:
             self._declarations.hold(queue, lifetime)
@@ -178,11 +184,12 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         if subscription and not self._is_inherited():
             self.no_ack_consumers.discard(consumer_tag)
             self._consumers.dispatcher.remove(subscription)
-            if subscription.store_queue != subscription.queue:
+            if subscription.store_queue != subscription.queue and not self._consumers.outage.is_on:
                 self._declarations.leave(subscription.queue)
 
     def basic_get(self, queue: str, no_ack: bool = False, **_: Any) -> Delivery | None:
         self._check_open()
+        queue = self._declarations.own_name(queue)
         store_queue, lifetime = self._declarations.locate(queue)
         # The lease thread maintains only the queues that have a consumer.
         if time.monotonic() >= self._maintained.get(queue, 0):
@@ -241,10 +248,10 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             return
         self.closed = True
         self._held.retry_refused(self._store)
-        self._held.settle_delivered(self.on_close)
         for tag in list(self._subscriptions):
             with contextlib.suppress(StoreError):
                 self.basic_cancel(tag)
+        self._held.settle_delivered(self.on_close)
         self._consumers.drop(self._held)
 
     def _is_inherited(self) -> bool:

@@ -28,7 +28,7 @@ class StoreConnection:
         self.broker = broker
         self.store = broker.open_store()
         self.store.connect()
-        self.declarations = Declarations(self.store, broker.options)
+        self.declarations = Declarations(broker, self.store)
         self.consumers = Consumers(broker, self.store, self.declarations)
         self._router = Router(broker, self.store, self.declarations)
         self._channels: list[Channel] = []
@@ -64,7 +64,8 @@ class StoreConnection:
             for channel in self._channels:
                 channel.close()
             with contextlib.suppress(StoreError):  # Exclusive queues then go when their leases end.
-                self.declarations.close()
+                if not self.consumers.outage.is_on:
+                    self.declarations.close()
             self.consumers.stop_lease_thread()
         if self._is_open:
             self._is_open = False

@@ -1,4 +1,5 @@
 import codecs
+import json
 import time
 
 import pytest
@@ -110,3 +111,48 @@ def test_a_failure_in_the_middle_says_where_to_go_on(disk, monkeypatch):
     result = disk.run("emit", "--file", "-", input=lines, status=1)
     assert result.out == "Sent 2 of 3 messages. To go on, send the file from line 4.\n"
     assert (result.err, disk.tally()) == ("Error: The disk is full\n", (2, 0, 0, 0))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_json_array_is_read_however_it_is_laid_out(disk, tmp_path, indent, encoding):
+    payloads = [{"text": '}{"[\\' * size, "n": size} for size in (0, 1, 30_000, *range(2, 300))]
+    entries = [{"type": "a", "payload": each} for each in payloads]
+    (tmp_path / "in.json").write_text(json.dumps(entries, indent=indent), encoding, newline="\r\n")
+
+    disk.run("emit", "--file", tmp_path / "in.json")
+
+    assert sorted((each.payload for each in messages(disk)), key=str) == sorted(payloads, key=str)
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ('[{"type": "a"},\n {"type": "b"}', "Line 2: the file is cut short"),
+        ('[{"type": "a"},\n {"type": "b}]', "Line 2: the file is cut short"),
+        ('[{"type": "a"},\n\n 7]', "Line 3: Expected an object"),
+        ('[\n{"type": "a"},\n{"typ": "b"}]', "Line 3: Unknown field"),
+        ('{"type": "a", "priority": 100.5}', "whole number"),
+        ('{"type": "a", "priority": true}', "whole number"),
+    ],
+)
+def test_nothing_of_a_bad_array_is_sent(disk, text, error):
+    assert error in disk.run("emit", "--file", "-", input=text, status=1).err
+    assert disk.tally() == (0, 0, 0, 0)
+
+
+def test_what_show_prints_can_be_sent_again(disk):
+    lines = (
+        '{"type": "a", "payload": [1], "priority": 110.0}\n{"type": "b", "priority": "100", "countdown": 60}'
+    )
+    disk.run("emit", "--file", "-", input=lines)
+    disk.run("emit", "c", "--queue", "celery")
+
+    disk.run("emit", "--file", "-", input=disk.run("show", "--json").out)
+
+    assert [disk.tally(queue)[:2] for queue in ("high", "normal", "celery")] == [(2, 0), (0, 2), (2, 0)]
+    assert [each.payload for each in messages(disk, queue="high")] == [[1], [1]]
+    assert (
+        "Use show --json"
+        in disk.run("emit", "--file", "-", input=disk.run("list", "--json").out, status=1).err
+    )

@@ -157,3 +157,21 @@ def test_an_apps_own_json_decoder_is_used(connection, monkeypatch):
     monkeypatch.setitem(registry._decoders, "application/json", partial(json.loads, parse_float=Decimal))
     publish(connection, [0.1])
     assert bodies(connection) == [[Decimal("0.1")]]
+
+
+@pytest.mark.parametrize("headers", [{}, {"task": "add", "id": "1"}])
+@pytest.mark.parametrize(
+    "body",
+    [
+        '[[12345678901234567.89, 1.10], {}, {"chain": null}]',
+        '[["ž"],{"a":1,"a":2},{}]',
+        '[[1], {}, {"chord": null, "chain": null, "errbacks": null, "callbacks": null}]',
+        ' {"a": 1E3}\n',
+        "[1e999]",
+    ],
+)
+def test_a_private_queue_carries_a_json_body_byte_for_byte(connection, headers, body):
+    connection.default_channel.queue_declare("work")
+    options = {"content_type": "application/json", "content_encoding": "utf-8", "declare": []}
+    publish(connection, body, "work", headers=dict(headers), **options)
+    assert [each.body for each in take_all(connection, "work")] == [body.encode()]

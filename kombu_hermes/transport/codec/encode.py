@@ -19,6 +19,7 @@ from kombu_hermes.message import Message
 from kombu_hermes.options import MAX_PRIVATE_PRIORITY, Options, lane_of
 from kombu_hermes.stores.values import Item
 from kombu_hermes.transport.codec import shapes
+from kombu_hermes.transport.codec.decode import to_json
 from kombu_hermes.transport.codec.shapes import JSON, NO_CANVAS, TASK_HEADERS, as_payload, eta_seconds
 
 UNTYPED = "kombu.message"
@@ -41,6 +42,15 @@ class Outgoing:
     def is_task(self) -> bool:
         task, id = self.headers.get("task"), self.headers.get("id")
         return isinstance(task, str) and isinstance(id, str) and bool(task and id)
+
+    @property
+    def is_call(self) -> bool:
+        """A task in either of Celery's protocols. In the first, only its sender's properties tell."""
+        return self.is_task or (not self.headers and {"reply_to", "correlation_id"} <= self.properties.keys())
+
+    @property
+    def data(self) -> bytes:
+        return self.body.encode() if isinstance(self.body, str) else self.body
 
 
 def choose_queue(options: Options, queue: str, priority: int | None) -> str:
@@ -72,26 +82,38 @@ def pack(broker: Broker, queue: str, outgoing: Outgoing, exchange: str = "", rou
 
 
 def _split(outgoing: Outgoing, shared: bool, *, opaque: bool) -> tuple[Message, Extension]:
-    body = outgoing.body.encode() if isinstance(outgoing.body, str) else outgoing.body
-    headers, properties = outgoing.headers, outgoing.properties
+    body, headers, properties = outgoing.data, outgoing.headers, outgoing.properties
     if outgoing.priority and not shared:
         properties = properties | {"priority": outgoing.priority}
     opaque = opaque or outgoing.content_type != JSON or "compression" in headers
-    value = _readable(body, outgoing) if opaque and shared else None if opaque else json_text.loads(body)
+    value = plain_value(outgoing) if opaque and shared else None if opaque else json_text.loads(body)
+    opaque = opaque or not _is_rebuilt(body, value, shared)
     extension: Extension = {"v": EXTENSION_VERSION, "headers": headers, "properties": properties}
     if outgoing.is_task and (_is_call(value) or (opaque and not shared)):
-        message = _split_task(extension, value, derive_reprs=not opaque and len(body) < _LONGEST_REPR)
+        call = value if _is_call(value) else None
+        message = _split_task(extension, call, derive_reprs=not opaque and len(body) < _LONGEST_REPR)
         if opaque:
             extension["shape"] = shapes.OPAQUE_CALL
     else:
-        opaque = opaque or not (shared or isinstance(value, (dict, list)))
-        message = _split_plain(outgoing, value if shared or not opaque else None, shared)
+        is_payload = shared or isinstance(value, (dict, list))
+        opaque = opaque or not is_payload
+        message = _split_plain(outgoing, value if is_payload else None, shared)
         extension["shape"] = shapes.OPAQUE if opaque else shapes.PLAIN
     if opaque:
         extension["body"] = base64.b64encode(body).decode()
         extension["content_type"] = outgoing.content_type
         extension["content_encoding"] = outgoing.content_encoding
     return message, extension
+
+
+def _is_rebuilt(body: bytes, value: Any, shared: bool) -> bool:
+    """Whether the stored value will do for the body: byte for byte, or on a shared queue digit for digit."""
+    if to_json(value).encode() == body:
+        return True
+    numbers: list[str] = []
+    if shared:
+        json.loads(body, parse_float=numbers.append)
+    return shared and all(repr(float(each)) == each for each in numbers)
 
 
 def _is_call(value: Any) -> bool:
@@ -108,7 +130,7 @@ def _split_task(extension: Extension, call: Any, *, derive_reprs: bool) -> Messa
         args, kwargs, embed = call
         payload = as_payload(args, kwargs)
         extension["shape"] = shapes.BOTH if args and kwargs else shapes.CALL
-        if embed != NO_CANVAS:
+        if embed != NO_CANVAS or list(embed) != list(NO_CANVAS):
             extension["embed"] = embed
         if derive_reprs:
             _forget_reprs(headers, args, kwargs)
@@ -149,9 +171,9 @@ class _DataUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"{module}.{name}")
 
 
-def _readable(body: bytes, outgoing: Outgoing) -> Any:
-    """The value in a body that is not plain JSON, to be written out for PHP."""
-    kind = outgoing.content_type
+def plain_value(outgoing: Outgoing) -> Any:
+    """The value in a body, whatever its serializer. Raises SerializeError unless it is plain data."""
+    body, kind = outgoing.data, outgoing.content_type
     try:
         if "compression" in outgoing.headers:
             body = compression.decompress(body, outgoing.headers["compression"])

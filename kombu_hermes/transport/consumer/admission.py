@@ -63,8 +63,7 @@ class Admission:
         deadline = delivery.properties.pop(DEADLINE, None)
         if isinstance(deadline, float) and deadline < self._clock():
             return ACK
-        if envelope.message.execute_at is not None and self._records:
-            delivery.revoked = self._records.get(revokes.TABLE, envelope.message.id) is not None
+        delivery.revoked = self._records is not None and revokes.is_revoked(self._records, envelope.message)
         return delivery
 
     def guard(self, callback: Callable[[Any], object], passing: Any = ()) -> Callable[[Any], object]:

@@ -14,6 +14,7 @@ from kombu_hermes.transport.consumer.dispatcher import Dispatcher, Subscription
 from kombu_hermes.transport.consumer.event_loop import SLICE_SECONDS, LoopDriver
 from kombu_hermes.transport.consumer.held_claims import HeldClaims
 from kombu_hermes.transport.consumer.lease_thread import LeaseThread
+from kombu_hermes.transport.consumer.outage import Outage
 from kombu_hermes.transport.consumer.upkeep import Upkeep
 from kombu_hermes.transport.consumer.waiter import Waiter
 from kombu_hermes.transport.routing.declarations import Declarations
@@ -35,7 +36,8 @@ class Consumers:
         self._is_open = True
         self._yield_at = 0.0
         self.admission = Admission(broker, store.records, declarations.transient.now)
-        self.dispatcher = Dispatcher(store, broker.options, self._errors)
+        self.outage = Outage()
+        self.dispatcher = Dispatcher(store, broker.options, self._errors, self.outage)
         self.wake: Callable[[], None] = self._waiter.wake
 
     @property
@@ -44,7 +46,7 @@ class Consumers:
 
     def new_held_claims(self) -> HeldClaims:
         """Claims that the lease thread renews, until ``drop`` is called for them."""
-        held = HeldClaims(self._store, self.wake, self._errors)
+        held = HeldClaims(self._store, self.wake, self._errors, self.outage)
         self._every_held.append(held)
         return held
 

@@ -11,6 +11,7 @@ from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.values import Claim
 from kombu_hermes.transport.consumer.delivery import Delivery
 from kombu_hermes.transport.consumer.held_claims import HeldClaims
+from kombu_hermes.transport.consumer.outage import Outage
 from kombu_hermes.transport.consumer.settlements import ACK, RELEASE
 
 _LONGEST_SLEEP = 60.0
@@ -52,8 +53,9 @@ class _Group:
 class Dispatcher:
     """Claims within each channel's prefetch, and calls the consumers. Only the consuming thread steps it."""
 
-    def __init__(self, store: Store, options: Options, errors: ErrorLog) -> None:
+    def __init__(self, store: Store, options: Options, errors: ErrorLog, outage: Outage) -> None:
         self._store = store
+        self._outage = outage
         self._options = options
         self._errors = errors
         self._last_chance = max(1, options.max_deliveries - 1)
@@ -84,8 +86,8 @@ class Dispatcher:
 
     def _regroup(self) -> None:
         for group in self._groups:
-            while group.buffer:
-                group.held.settle(group.buffer.popleft(), RELEASE)
+            while group.buffer:  # Newest first, since a store may return each to the head of its queue.
+                group.held.settle(group.buffer.pop(), RELEASE)
         self._paused_now = self.paused
         groups: dict[object, _Group] = {}
         for each in sorted(
@@ -111,7 +113,7 @@ class Dispatcher:
         groups = self._groups
         for offset in range(len(groups)):
             number = (self._turn + offset) % len(groups)
-            group = groups[number]
+            group, started = groups[number], time.monotonic()
             try:
                 claim = self._next_claim(group, refreshed=woken)
                 if claim is None:
@@ -119,6 +121,7 @@ class Dispatcher:
                 subscription = group.subscriptions[claim.queue]
                 delivery = subscription.admit(claim)
             except Exception as error:
+                self._outage.note_failure(started)
                 group.look_at = time.monotonic() + _RETRY_SECONDS
                 self._raise_or_log(error)
                 continue

@@ -9,6 +9,7 @@ from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import StoreError, is_passing
 from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.values import Claim
+from kombu_hermes.transport.consumer.outage import Outage
 from kombu_hermes.transport.consumer.settlements import Fail, Settlement
 
 _ANY = -math.inf
@@ -21,8 +22,9 @@ class HeldClaims:
     Any thread may settle. There is no lock, since each step is one atomic operation on a set or a dict.
     """
 
-    def __init__(self, store: Store, wake: Callable[[], None], errors: ErrorLog) -> None:
+    def __init__(self, store: Store, wake: Callable[[], None], errors: ErrorLog, outage: Outage) -> None:
         self._store = store
+        self._outage = outage
         self._wake = wake
         self._errors = errors
         self._tags = itertools.count(1)
@@ -62,19 +64,27 @@ class HeldClaims:
             self.settle(claim, settlement)
 
     def settle_delivered(self, settlement: Settlement) -> None:
-        for tag in list(self.delivered):
+        """Newest first, since a store may return each to the head of its queue."""
+        for tag in reversed(list(self.delivered)):
             self.settle_tag(tag, settlement)
 
     def settle(self, claim: Claim, settlement: Settlement, store: Store | None = None) -> None:
         """If the store refuses, the claim stays held and renewed, and ``retry_refused`` tries again."""
+        if store is None and self._outage.is_on:
+            self._refused[claim] = settlement
+            return
+        started = time.monotonic()
         try:
             settlement.apply(store or self._store, claim)
         except StoreError as error:
+            self._outage.note_failure(started)
             self._errors.log(error)
             self._refused[claim] = settlement
             # While failed needs a repair, bad messages must not fill the prefetch. Their leases run out.
             if is_passing(error) or not isinstance(settlement, Fail):
                 return
+        else:
+            self._outage.end()
         self.claims.discard(claim)
         self.lost.discard(claim)
         if claim is self.isolated:

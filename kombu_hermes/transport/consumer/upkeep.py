@@ -12,7 +12,7 @@ from kombu_hermes.errors import StoreError, fingerprint
 from kombu_hermes.transport.consumer.dispatcher import Dispatcher
 from kombu_hermes.transport.consumer.held_claims import HeldClaims
 from kombu_hermes.transport.routing import revokes
-from kombu_hermes.transport.routing.bindings import Bindings
+from kombu_hermes.transport.routing.bindings import Binding, Bindings
 from kombu_hermes.transport.routing.declarations import SWEEP_SECONDS, Declarations
 from kombu_hermes.transport.routing.transient import TransientQueues
 
@@ -23,6 +23,7 @@ TICK_SECONDS = 1.0
 _LONGEST_RENEWAL = 10.0
 _HOUR = 3600.0
 _SCAN_SLICE = 2000
+_BINDINGS_PER_TICK = 2
 
 
 class Upkeep:
@@ -46,6 +47,7 @@ class Upkeep:
         self._renewal = min(broker.options.visibility_timeout / 3 or _LONGEST_RENEWAL, _LONGEST_RENEWAL)
         self.tick_seconds = min(TICK_SECONDS, self._renewal)
         self._renew_at = self._sweep_at = 0.0
+        self._unchecked: list[Binding] = []
         records, user = store.records, declarations.transient.user
         self._transient = None if records is None else TransientQueues(store, records, user)
         self._scans = [
@@ -54,7 +56,8 @@ class Upkeep:
         ]
 
     def tick(self) -> None:
-        for duty in (self._renew_claims, self._renew_transient, self._tend_queues, self._sweep, self._scan):
+        renewals = (self._renew_claims, self._restore_bindings, self._renew_transient)
+        for duty in (*renewals, self._tend_queues, self._sweep, self._scan):
             try:
                 duty()
             except StoreError as error:
@@ -77,6 +80,24 @@ class Upkeep:
                     text = "The lease on a message in %r was lost, so it may run twice (%s)"
                     logger.warning(text, claim.queue, fingerprint(claim.body))
         self._renew_at = started + self._renewal - TICK_SECONDS
+
+    def _restore_bindings(self) -> None:
+        """A few of a worker's bindings are checked in turn. If one has gone, the store may have lost all."""
+        declarations, records = self._declarations, self.store.records
+        if records is None or not self._dispatcher.outlasts_errors:
+            return
+        bindings, consumed = Bindings(records), {each.queue for each in self._dispatcher.subscriptions}
+        wanted = [each for each in list(declarations.own_bindings) if each.queue in consumed]
+        unchecked = self._unchecked or wanted
+        checked, self._unchecked = unchecked[:_BINDINGS_PER_TICK], unchecked[_BINDINGS_PER_TICK:]
+        if all(bindings.has(each) for each in checked if each in wanted):
+            return
+        for hold in list(declarations.holds.values()):
+            hold.renew_at = 0.0
+        for each in wanted:
+            if not each.transient:
+                self.store.declare(each.queue)
+                bindings.add(each)
 
     def _renew_transient(self) -> None:
         """This also restores the queues that a restarted store, or a sweep during a long stall, has lost."""

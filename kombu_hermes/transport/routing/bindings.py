@@ -40,9 +40,12 @@ class Bindings:
     def of_queue(self, queue: str) -> list[Binding]:
         return self._read(f"bound:{queue}")
 
+    def has(self, binding: Binding) -> bool:
+        return self._records.get(f"bindings:{binding.exchange}", json.dumps(binding)) is not None
+
     def add(self, binding: Binding) -> None:
-        key = json.dumps(binding)
-        if self._records.get(f"bindings:{binding.exchange}", key) is None:
+        if not self.has(binding):
+            key = json.dumps(binding)
             self._records.set(f"bound:{binding.queue}", key, "")
             self._records.set(f"bindings:{binding.exchange}", key, "")
             Bindings.generation += 1

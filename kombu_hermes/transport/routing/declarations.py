@@ -1,18 +1,27 @@
 """One connection's view of exchanges and queues."""
 
+import contextlib
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kombu_hermes.errors import NotSupported
-from kombu_hermes.options import Options
+from kombu_hermes.broker import Broker
+from kombu_hermes.errors import NotSupported, SerializeError, UnknownOptionWarning
 from kombu_hermes.stores.base import Store
-from kombu_hermes.stores.values import TRANSIENT_PREFIX
+from kombu_hermes.stores.values import TRANSIENT_PREFIX, State
+from kombu_hermes.transport.routing import mailboxes
 from kombu_hermes.transport.routing.bindings import Binding, Bindings, LocalRecords
 from kombu_hermes.transport.routing.transient import Lifetime, TransientQueues
 
 SWEEP_SECONDS = 10.0
+_MOST_LEFT = 256
+_UNUSED_ARGUMENTS = {
+    *("x-max-length", "x-max-length-bytes", "x-overflow", "x-delivery-limit", "x-single-active-consumer"),
+    *("x-dead-letter-exchange", "x-dead-letter-routing-key"),
+}
+_TRANSIENT_ARGUMENTS = {"x-expires", "x-message-ttl"}
 _NO_RECORDS = "This transport has no place for shared bindings, so no remote control, events or rpc://"
 
 
@@ -28,12 +37,13 @@ class Hold:
 class Declarations:
     """The exchanges, queues and bindings that one connection has declared or uses."""
 
-    def __init__(self, store: Store, options: Options) -> None:
+    def __init__(self, broker: Broker, store: Store) -> None:
+        self._broker = broker
         self._store = store
         records = store.records or LocalRecords()
         self.bindings = Bindings(records)
         self.transient = TransientQueues(store, records)
-        self._shared = frozenset(options.shared_queues())
+        self._shared = frozenset(broker.options.shared_queues())
         self._durable = set(self._shared)
         self._declared_lifetimes: dict[str, Lifetime] = {}
         self._exchange_types: dict[str, str] = {}
@@ -41,6 +51,22 @@ class Declarations:
         self.own_bindings: set[Binding] = set()
         self.holds: dict[str, Hold] = {}
         self._exclusive: set[str] = set()
+        #: The auto-delete queues whose consumer has cancelled. kombu consumes again without declaring.
+        self._left: dict[str, tuple[Lifetime, list[Binding]]] = {}
+        self._mailbox_suffix = ""
+
+    def own_name(self, queue: str) -> str:
+        """The name under which this connection knows one of kombu's queues."""
+        if not mailboxes.is_mailbox(queue):
+            return queue
+        self._mailbox_suffix = self._mailbox_suffix or mailboxes.new_suffix()
+        return queue + self._mailbox_suffix
+
+    def namesakes(self, queue: str) -> int:
+        """How many other workers have a mailbox of this name. kombu warns if there are any."""
+        if not mailboxes.is_mailbox(queue):
+            return 0
+        return mailboxes.count_namesakes(queue, set(self.transient.names()) - {self.own_name(queue)})
 
     def declare_exchange(self, exchange: str, type: str) -> None:
         if type not in ("direct", "topic", "fanout"):
@@ -64,21 +90,58 @@ class Declarations:
         self, queue: str, durable: bool, exclusive: bool, auto_delete: bool, arguments: Mapping[str, Any]
     ) -> None:
         expires, ttl = (_seconds(arguments.get(name)) for name in ("x-expires", "x-message-ttl"))
-        if queue in self._shared or not (auto_delete or exclusive or (expires and not durable)):
+        if mailboxes.is_mailbox(queue):
+            queue, auto_delete = self.own_name(queue), True
+        durable = durable and not queue.endswith(".pidbox")  # Commands and replies outlive nobody.
+        is_transient = bool(auto_delete or exclusive or (expires and not durable))
+        if is_transient and self._store.records is None and not durable:
+            raise NotSupported(_NO_RECORDS)
+        # A queue that has held tasks stays durable: see ``keep_for_tasks``.
+        is_transient = is_transient and self._store.records is not None and not self._was_kept(queue)
+        for name in arguments.keys() & (
+            _UNUSED_ARGUMENTS | (set() if is_transient else _TRANSIENT_ARGUMENTS)
+        ):
+            text = f"The queue {queue!r} has the argument {name}, which has no effect on this transport"
+            warnings.warn(text, UnknownOptionWarning, stacklevel=2)
+        if not is_transient:
             self._store.declare(queue)
             self._durable.add(queue)
             return
-        if self._store.records is None:
-            raise NotSupported(_NO_RECORDS)
         if time.monotonic() >= self._sweep_at:  # Clients sweep too, since no worker may be running.
             self._sweep_at = time.monotonic() + SWEEP_SECONDS
             self.transient.sweep()
         lifetime = self._declared_lifetimes[queue] = Lifetime(auto_delete or exclusive, expires, ttl)
-        self._durable.discard(queue)
         self.transient.touch(queue, lifetime)
         if exclusive and queue not in self._exclusive:
             self._exclusive.add(queue)
             self.hold(queue, lifetime)
+
+    def _was_kept(self, queue: str) -> bool:
+        return queue in self._durable or (self.transient.lifetime(queue) is None and self.is_durable(queue))
+
+    def keep_for_tasks(self, queue: str) -> bool:
+        """Make a transient queue durable, since a task must outlive its worker. False if it stays as it is.
+
+        A broadcast's queue stays transient, and so does one that another program is consuming as such.
+        """
+        bindings = self.bindings.of_queue(queue)
+        if any(each.exchange_type == "fanout" for each in bindings) or self.transient.has_other_users(queue):
+            return False
+        self._store.declare(queue)
+        for state in (State.DELAYED, State.READY):
+            for stored in self._broker.browser.scan(TRANSIENT_PREFIX + queue, state):
+                with contextlib.suppress(SerializeError):
+                    envelope = self._broker.unpack(stored)
+                    item = self._broker.pack(queue, envelope.message, envelope.extension)
+                    item.lane, item.portable = stored.lane, False
+                    self._store.put(queue, item)
+        self.holds.pop(queue, None)
+        self.transient.delete(queue)
+        self._forget(queue)
+        self._durable.add(queue)
+        for each in bindings:
+            self._add(each._replace(transient=False))
+        return True
 
     def lifetime(self, queue: str) -> Lifetime | None:
         """None for a queue that is durable, or unknown."""
@@ -108,6 +171,9 @@ class Declarations:
         binding = Binding(
             exchange, routing_key, queue, self.exchange_type(exchange) or "direct", is_transient
         )
+        self._add(binding)
+
+    def _add(self, binding: Binding) -> None:
         self.bindings.add(binding)
         self.own_bindings.add(binding)
 
@@ -115,6 +181,14 @@ class Declarations:
         self._unbind_all(
             [each for each in self.bindings.of_queue(queue) if each[:2] == (exchange, routing_key)]
         )
+
+    def return_to(self, queue: str) -> None:
+        """Declare an auto-delete queue again, if this connection's consumer of it had cancelled."""
+        if queue in self._left and queue not in self._declared_lifetimes:
+            self._declared_lifetimes[queue], bindings = self._left.pop(queue)
+            self.transient.touch(queue, self._declared_lifetimes[queue])
+            for each in bindings:
+                self._add(each)
 
     def hold(self, queue: str, lifetime: Lifetime) -> None:
         if queue not in self.holds:
@@ -128,7 +202,9 @@ class Declarations:
             if not hold.count:
                 del self.holds[queue]
                 if hold.lifetime.auto_delete:
+                    bindings = [each for each in self.own_bindings if each.queue == queue]
                     self._forget(queue)
+                    self._left = dict([*self._left.items(), (queue, (hold.lifetime, bindings))][-_MOST_LEFT:])
                 self.transient.leave(queue, hold.lifetime)
 
     def close(self) -> None:
@@ -144,6 +220,7 @@ class Declarations:
         if queue not in self._shared:
             self._durable.discard(queue)
         self._exclusive.discard(queue)
+        self._left.pop(queue, None)
         self._declared_lifetimes.pop(queue, None)
         self.own_bindings = {binding for binding in self.own_bindings if binding.queue != queue}
 

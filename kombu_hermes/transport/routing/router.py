@@ -81,9 +81,8 @@ class Router:
             if binding.exchange == exchange and not binding.transient:
                 self._declarations.bindings.add(binding)
         route = self._route(exchange, routing_key)
-        if (
-            not route and self._declarations.exchange_type(exchange) != "fanout"
-        ):  # A broadcast may go unheard.
+        may_go_unheard = self._declarations.exchange_type(exchange) == "fanout"
+        if not route and not may_go_unheard:
             self._keep_unroutable(outgoing, exchange, routing_key)
         return route
 
@@ -98,6 +97,8 @@ class Router:
     def _put(
         self, queue: str, lifetime: Lifetime | None, outgoing: Outgoing, exchange: str, key: str
     ) -> None:
+        if lifetime is not None and outgoing.is_call and self._declarations.keep_for_tasks(queue):
+            lifetime = None
         if lifetime is not None or "expiration" in outgoing.properties:
             outgoing = self._with_deadline(outgoing, lifetime.message_ttl if lifetime else None)
         if lifetime is None:

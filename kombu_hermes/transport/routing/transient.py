@@ -63,9 +63,13 @@ class TransientQueues:
             return None
         return lifetime
 
+    def names(self) -> list[str]:
+        now = self.now()
+        return [queue for queue, record in self._records.all(TABLE).items() if _parse(record)[1] >= now]
+
     def touch(self, queue: str, lifetime: Lifetime) -> None:
         """Make the queue. If it exists and has no consumer, start its time to expiry again."""
-        if self.lifetime(queue) is None or not self._has_users(queue):
+        if self.lifetime(queue) is None or not self._live_users(queue):
             self._write(queue, lifetime, lifetime.expires or UNUSED_SECONDS)
 
     def hold(self, queue: str, lifetime: Lifetime) -> None:
@@ -75,7 +79,7 @@ class TransientQueues:
 
     def leave(self, queue: str, lifetime: Lifetime) -> None:
         self._records.delete(_users(queue), self.user)
-        if not self._has_users(queue):
+        if not self._live_users(queue):
             if lifetime.auto_delete:
                 self.delete(queue)
             else:
@@ -101,9 +105,12 @@ class TransientQueues:
             if _parse(record)[1] < now:
                 self.lifetime(queue)  # This reads the record again, and deletes the queue if it is still old.
 
-    def _has_users(self, queue: str) -> bool:
-        now = self.now()
-        return any((numeric(deadline) or 0) >= now for deadline in self._records.all(_users(queue)).values())
+    def has_other_users(self, queue: str) -> bool:
+        return bool(self._live_users(queue) - {self.user})
+
+    def _live_users(self, queue: str) -> set[str]:
+        now, deadlines = self.now(), self._records.all(_users(queue))
+        return {user for user, deadline in deadlines.items() if (numeric(deadline) or 0) >= now}
 
     def _write(self, queue: str, lifetime: Lifetime, seconds: float) -> None:
         self._records.set(

@@ -14,7 +14,7 @@ _PAGE = 100
 
 
 class LaravelBrowser(Browser):
-    """A Stored's handle is its bytes in Redis, or its token if it has failed."""
+    """A Stored's handle is its bytes in Redis, or its token if failed, or its ticket if blocked."""
 
     def __init__(self, client: Client, keys: KeyMap, private: Browser) -> None:
         self._client = client
@@ -26,6 +26,8 @@ class LaravelBrowser(Browser):
             return self._private.scan(queue, state)
         if state is State.READY:
             return self._ready(queue)
+        if state is State.BLOCKED:
+            return self._blocked(queue)
         return self._failed(queue) if state is State.FAILED else self._scored(queue, state)
 
     def remove(self, stored: Stored) -> bool:
@@ -74,6 +76,11 @@ class LaravelBrowser(Browser):
             for job, score in page.items():
                 due = float(score) if state is State.DELAYED else None
                 yield Stored(queue, state, marks.original(job), job, due)
+
+    def _blocked(self, queue: str) -> Iterator[Stored]:
+        for page in self._pages(b"HSCAN", self._keys.of(queue).blocked):
+            for ticket, job in page.items():
+                yield Stored(queue, State.BLOCKED, marks.presented(job), ticket)
 
     def _failed(self, queue: str) -> Iterator[Stored]:
         keys = self._keys.of(queue)

@@ -20,13 +20,14 @@ class QueueKeys(NamedTuple):
     notify: bytes  # ``queues:<name>:notify``. One entry for each ready job; PHP's block_for waits on it.
     failed: bytes  # ``kombu_hermes:laravel:failed:<name>``. Hash: token to job.
     reasons: bytes  # ``kombu_hermes:laravel:reasons:<name>``. Hash: token to Failure.
+    lines: bytes  # ``kombu_hermes:laravel:lines:<name>``. Sorted set of tickets: see redis/lines.py.
+    blocked: bytes  # ``kombu_hermes:laravel:blocked:<name>``. Hash: ticket to job.
 
 
 class KeyMap:
     def __init__(self, prefix: str) -> None:
         self._laravels = prefix + _LARAVELS
-        self._failed = f"{prefix}{_OURS}failed:"
-        self._reasons = f"{prefix}{_OURS}reasons:"
+        self._ours = [f"{prefix}{_OURS}{role}:" for role in ("failed", "reasons", "lines", "blocked")]
         #: Set of the names of declared queues. Laravel's exist only while they hold something.
         self.declared = encode(f"{prefix}{_OURS}queues")
 
@@ -37,7 +38,7 @@ class KeyMap:
             )
         ready = self._laravels + queue
         companions = (f"{ready}:{role}" for role in ("delayed", "reserved", "notify"))
-        return QueueKeys(*map(encode, (ready, *companions, self._failed + queue, self._reasons + queue)))
+        return QueueKeys(*map(encode, (ready, *companions, *(start + queue for start in self._ours))))
 
     def pattern(self) -> bytes:
         """For SCAN: it matches at least every key that ``queue_in`` knows."""
@@ -45,8 +46,8 @@ class KeyMap:
 
     def queue_in(self, key: bytes) -> str | None:
         name = key.decode(errors="replace")
-        if name.startswith(self._failed):
-            return name.removeprefix(self._failed)
+        if start := next(filter(name.startswith, self._ours), None):
+            return name.removeprefix(start)
         if name.startswith(self._laravels) and not name.endswith(":notify"):
             queue = _COMPANION.sub("", name.removeprefix(self._laravels))
             return None if _COMPANION.search(queue) else queue

@@ -10,6 +10,7 @@ that hold should the reservation lapse, so it is right whichever side moves the 
 each reservation a member of its own. Laravel's pop writes no spaces, so its output is never taken for a mark.
 """
 
+import json
 import re
 from typing import NamedTuple
 
@@ -45,6 +46,15 @@ def parse(job: bytes) -> Marked | None:
 def original(job: bytes) -> bytes:
     marked = parse(job)
     return marked.original if marked else job
+
+
+def with_crashes(job: bytes, crashes: int, token: bytes) -> bytes:
+    """A new job that starts with this count of crashes, and keeps its attempts."""
+    if not crashes:
+        return job
+    attempts = json.loads(job).get("attempts")
+    head, brace, space = original(job).rpartition(b"}")
+    return Marked(head, brace + space, int(attempts or 0) + 1, crashes + 1, token).uncounted()
 
 
 def presented(job: bytes) -> bytes:

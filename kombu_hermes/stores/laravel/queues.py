@@ -7,6 +7,7 @@ from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.redis.client import Argument, Client, decode
 from kombu_hermes.stores.redis.waker import Waker
+from kombu_hermes.stores.redis.writes import Write, write_one
 from kombu_hermes.stores.values import Claim, Copy, Counts, Failure, Item
 
 
@@ -36,8 +37,10 @@ class LaravelQueues:
                 return [name for name in found if name is not None]
 
     def counts(self, queue: str) -> Counts:
-        ready, delayed, reserved, failed, first = self._client.run(steps.COUNTS, self._keys.of(queue))
-        return Counts(ready, delayed, reserved, failed, fell_due(first) if first else None)
+        ready, delayed, reserved, failed, blocked, first = self._client.run(
+            steps.COUNTS, self._keys.of(queue)
+        )
+        return Counts(ready, delayed, reserved, failed, fell_due(first) if first else None, blocked)
 
     def purge(self, queue: str) -> int:
         return int(self._client.run(steps.PURGE, self._keys.of(queue)))
@@ -45,8 +48,12 @@ class LaravelQueues:
     def delete(self, queue: str) -> None:
         self._client.pipeline([(b"UNLINK", *self._keys.of(queue)), (b"SREM", self._keys.declared, queue)])
 
+    def write_for(self, queue: str, item: Item) -> Write:
+        keys = self._keys.of(queue)
+        return Write((len(keys), *keys), (item.body, item.execute_at or 0), len(item.body), steps.PUT)
+
     def put(self, queue: str, item: Item) -> None:
-        self._client.run(steps.PUT, self._keys.of(queue), (item.body, item.execute_at or 0))
+        write_one(self._client, self.write_for(queue, item))
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
         arguments = (reservations.new_token(), marks.original(item.body), failure.to_bytes())
@@ -91,7 +98,8 @@ class LaravelQueues:
                 if each.failure:
                     arguments += (marks.original(each.item.body), 0, each.failure.to_bytes())
                 else:
-                    arguments += (each.item.body, each.item.execute_at or 0, b"")
+                    job = marks.with_crashes(each.item.body, each.crashes, claim.handle.token)
+                    arguments += (job, each.item.execute_at or 0, b"")
             self._client.run(steps.REPLACE, self._keys.of(claim.queue), arguments)
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:

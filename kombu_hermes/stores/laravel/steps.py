@@ -7,6 +7,7 @@ def _load(*names: str) -> Script:
     return Script.load("kombu_hermes.stores.laravel", "common", *names)
 
 
+BLOCK = _load("block")
 CLAIM = _load("migrate", "reserve", "claim")
 CLAIM.resent = _load("migrate", "reserve", "reclaim", "claim")
 COUNTS = _load("counts")
@@ -23,3 +24,4 @@ RELEASE = _load("release")
 RENEW = _load("renew")
 REPLACE = _load("replace")
 SEIZE = _load("reserve", "seize")
+UNBLOCK = _load("unblock")

@@ -2,15 +2,16 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from kombu_hermes.errors import NotSupported
 from kombu_hermes.options import Options
-from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.base import Browser, Lines, Records, ShutdownSignal, Store
 from kombu_hermes.stores.checks import Checks
 from kombu_hermes.stores.laravel.browser import LaravelBrowser
 from kombu_hermes.stores.laravel.keys import KeyMap
+from kombu_hermes.stores.laravel.lines import LaravelLines
 from kombu_hermes.stores.laravel.options import LaravelOptions
 from kombu_hermes.stores.laravel.queues import LaravelQueues
 from kombu_hermes.stores.laravel.restart import RESTART_KEY, RestartSignal
@@ -19,6 +20,7 @@ from kombu_hermes.stores.redis.checks.strays import prefix_advice
 from kombu_hermes.stores.redis.client import Client
 from kombu_hermes.stores.redis.store import RedisStore
 from kombu_hermes.stores.redis.waker import Waker
+from kombu_hermes.stores.redis.writes import write_many
 from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item
 
 
@@ -48,6 +50,10 @@ class LaravelStore(Store):
     @property
     def browser(self) -> Browser:
         return LaravelBrowser(self._client, self._keys, self._private.browser)
+
+    @property
+    def lines(self) -> Lines:
+        return LaravelLines(self._client, self._keys, self._private.lines)
 
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
         options = self._options
@@ -98,6 +104,10 @@ class LaravelStore(Store):
 
     def put(self, queue: str, item: Item) -> None:
         self._home(queue).put(queue, item)
+
+    def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
+        writes = (self._home(queue).write_for(queue, item) for queue, item in entries)
+        write_many(self._client, writes, on_stored)
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
         self._home(queue).put_failed(queue, item, failure)

@@ -10,6 +10,7 @@ from kombu_hermes.stores.redis.entries import SHARED_LANE, lane_and_body, new_pl
 from kombu_hermes.stores.values import Claim, Failure, State, Stored
 
 _PAGE = 100
+_HASH_ROLES = {State.BLOCKED: "blocked", State.IN_FLIGHT: "claims", State.FAILED: "failed"}
 
 
 class _Spot(NamedTuple):
@@ -82,7 +83,7 @@ class RedisBrowser(Browser):
                 yield stored
 
     def _held(self, queue: str, state: State) -> Iterator[Stored]:
-        role = "failed" if state is State.FAILED else "claims"
+        role = _HASH_ROLES[state]
         for page in self._pages(queue, "HSCAN", role):
             reasons = [None] * (len(page) // 2)
             if page and state is State.FAILED:

@@ -39,15 +39,25 @@ def send(connection: AbstractConnection, commands: Sequence[Command]) -> None:
 
 def exchange(connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
     """One round trip. Every reply is read before an error is raised, so the connection stays in step."""
+    replies = _attempt(connection, commands)
+    for reply in replies:
+        if isinstance(reply, redis.ResponseError):
+            raise reply
+    return replies
+
+
+def _attempt(connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
+    """A refusal takes the place of its reply, unless every command was refused."""
     send(connection, commands)
-    replies, refusals = [], []
+    replies, refused = [], 0
     for _ in commands:
         try:
             replies.append(connection.read_response())
         except redis.ResponseError as error:
-            refusals.append(error)
-    if refusals:
-        raise refusals[0]
+            replies.append(error)
+            refused += 1
+    if refused and refused == len(replies):
+        raise replies[0]
     return replies
 
 
@@ -86,6 +96,13 @@ class Client:
         """Several commands in one round trip. Not atomic."""
         replies: list[Any] = self._use(exchange, commands, commands)
         return replies
+
+    def attempt(self, commands: Sequence[Command]) -> list[Any]:
+        """Like ``pipeline``, but if only some commands are refused, each one's reply is its StoreError."""
+        replies = self._use(_attempt, commands, commands)
+        return [
+            translate(each, self.endpoint) if isinstance(each, redis.RedisError) else each for each in replies
+        ]
 
     def run(self, script: Script, keys: Command, arguments: Command = ()) -> Any:
         return self._use(evaluate, script, script.resent, keys, arguments)

@@ -30,6 +30,11 @@ def new_place(lane: bytes, due: float | None = None) -> bytes:
     return b"0.%016d" % (time.time_ns() // 1000) if due is None else b"%r" % due
 
 
+def shared_place(microseconds: int) -> bytes:
+    """The place of a shared entry in ``ordered``: a score, whose last digits keep equal bodies apart."""
+    return b"0.%016d%010d" % (microseconds, int.from_bytes(os.urandom(4), "big"))
+
+
 def moment_of(place: bytes) -> float | None:
     """When the message at this place fell due. PHP's score of 0 does not say."""
     if place[19:20] == b"-" and place[:19].isdigit():
@@ -38,8 +43,8 @@ def moment_of(place: bytes) -> float | None:
     return None if score <= 0 else score * 1e10 if score < 1 else score
 
 
-def new_entry(lane: bytes, body: bytes, due: float | None = None) -> bytes:
-    return b" ".join((new_place(lane, due), lane, _NEVER_DELIVERED, body))
+def new_entry(lane: bytes, body: bytes, due: float | None = None, crashes: int = 0) -> bytes:
+    return b" ".join((new_place(lane, due), lane, b"%d" % crashes if crashes else _NEVER_DELIVERED, body))
 
 
 def lane_and_body(entry: bytes) -> tuple[bytes, bytes]:

@@ -24,6 +24,8 @@ class QueueKeys(NamedTuple):
     crashes: bytes  # Hash: SHA-1 of a body that was returned to ``shared``, to its count of crashes.
     failed: bytes  # Hash: token to entry.
     reasons: bytes  # Hash: token to Failure.
+    lines: bytes  # Sorted set of the tickets of the messages that wait for a slot: see lines.py.
+    blocked: bytes  # Hash: ticket to entry.
 
 
 class CommonKeys(NamedTuple):

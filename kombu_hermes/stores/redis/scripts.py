@@ -3,8 +3,13 @@
 import hashlib
 from importlib import resources
 
+#: A script or a batch stops once it has handled this many bytes, so that Redis is never held for long.
+MOST_BYTES = 2 * 1024 * 1024
+
 
 class Script:
+    """A script's source, and the name by which Redis knows it."""
+
     def __init__(self, source: str) -> None:
         self.source = source.encode()
         #: What to send in its place when its reply was lost, and it may have run.

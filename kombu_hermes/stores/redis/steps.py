@@ -23,6 +23,7 @@ def _step(*names: str) -> Script:
 
 
 ACK = Script.load(__package__, "ack")
+BLOCK = _step("block")
 CLAIM = _step("schedule", "claim")
 COUNTS = _step("schedule", "counts")
 DECLARE = _step("declare")
@@ -42,8 +43,9 @@ REPLACE = _step("replace")
 REVIVE = _step("schedule", "stored", "revive")
 SCAN_SCHEDULED = _step("schedule", "scan_scheduled")
 SEIZE = _step("schedule", "stored", "seize")
+UNBLOCK = _step("unblock")
 
-_HASHES = ("claims", "crashes", "failed", "reasons", "routes")
+_HASHES = ("blocked", "claims", "crashes", "failed", "reasons", "routes")
 _LIKELY_CAUSES = {
     "list": "kombu's own redis:// transport, or Laravel, keeps a queue of that name there. "
     "Drain it, or use another queue name, database or global_keyprefix",

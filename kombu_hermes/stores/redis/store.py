@@ -1,12 +1,12 @@
 """The Store on Hermes's Redis keys. Each change to a message is one command or one script, and so atomic."""
 
-import time
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, cast
 
 from kombu_hermes.options import Options
-from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.base import Browser, Lines, Records, ShutdownSignal, Store
 from kombu_hermes.stores.checks import Checks
 from kombu_hermes.stores.redis import steps
 from kombu_hermes.stores.redis.browser import RedisBrowser
@@ -22,10 +22,13 @@ from kombu_hermes.stores.redis.entries import (
     to_claim,
 )
 from kombu_hermes.stores.redis.errors import WrongType
+from kombu_hermes.stores.redis.lines import RedisLines
 from kombu_hermes.stores.redis.options import RedisOptions
+from kombu_hermes.stores.redis.producer import Producer, future_due
 from kombu_hermes.stores.redis.records import RedisRecords
 from kombu_hermes.stores.redis.shutdown import KeySignal
 from kombu_hermes.stores.redis.waker import Waker
+from kombu_hermes.stores.redis.writes import Write, write_many, write_one
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, Capabilities, Claim, Copy, Counts, Failure, Item
 
 
@@ -44,6 +47,7 @@ class RedisStore(Store):
         self._client = client or Client(url, self._options)
         self._waker = waker or Waker(self._client)
         self._steps = steps.Steps(self._client, self._options)
+        self._producer = Producer(self._steps)
         self._sorted = self._options.layout == "zset"
 
     @property
@@ -53,6 +57,10 @@ class RedisStore(Store):
     @property
     def browser(self) -> Browser:
         return RedisBrowser(self._steps)
+
+    @property
+    def lines(self) -> Lines:
+        return RedisLines(self._steps)
 
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
         return KeySignal(self._client, name)
@@ -89,10 +97,10 @@ class RedisStore(Store):
         return sorted(name for name in names if not name.startswith(TRANSIENT_PREFIX))
 
     def counts(self, queue: str) -> Counts:
-        ready, delayed, in_flight, failed, *places = self._steps.run(steps.COUNTS, [queue])
+        ready, delayed, in_flight, failed, blocked, *places = self._steps.run(steps.COUNTS, [queue])
         moments = [moment for place in places if (moment := moment_of(place)) is not None]
         oldest = min(moments) if moments and len(moments) == len(places) else None
-        return Counts(ready, delayed, in_flight, failed, oldest)
+        return Counts(ready, delayed, in_flight, failed, oldest, blocked)
 
     def purge(self, queue: str) -> int:
         """In bounded steps, so that Redis serves others meanwhile."""
@@ -113,36 +121,24 @@ class RedisStore(Store):
 
     # Producing
 
-    def put(self, queue: str, item: Item) -> None:
-        due = _future_due(item)
-        lane = self._lane(queue, item)
-        keys = self._steps.keys(queue)
-        # The usual cases go without a script, which would double the cost.
-        if lane != SHARED_LANE and not due and not queue.startswith(TRANSIENT_PREFIX):
-            listing = (b"SADD", self._steps.common.queues, queue)
-            self._steps.send(queue, listing, (b"ZADD", keys.ordered, -item.lane, new_entry(lane, item.body)))
-        elif lane != SHARED_LANE or self._options.stats_key or (due and not item.portable):
-            self._put_entry(queue, lane, item, due)
-        elif self._sorted:
-            self._steps.send(queue, (b"ZADD", keys.shared, new_place(lane, due), item.body))
-        elif due:
-            self._steps.run(steps.PUT_SCHEDULED, [queue], item.body, due)
-        else:
-            self._steps.send(queue, (b"SADD", keys.shared, item.body))
+    def write_for(self, queue: str, item: Item) -> Write:
+        return self._producer.write_for(queue, item)
 
-    def _put_entry(self, queue: str, lane: bytes, item: Item, due: float | None) -> None:
-        waits_with_us = due is not None and not (lane == SHARED_LANE and item.portable)
-        # A worker that cannot greet the others does not start, and so could not drain a full Redis.
-        urgent = queue.startswith(TRANSIENT_PREFIX)
-        entry = new_entry(lane, item.body, due)
-        self._steps.run(steps.PUT, [queue], queue, entry, repr(due) if waits_with_us else b"", int(urgent))
+    def put(self, queue: str, item: Item) -> None:
+        try:
+            write_one(self._client, self._producer.write_for(queue, item))
+        except WrongType as error:
+            raise self._steps.explain(error, [queue]) from error
+
+    def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
+        try:
+            write_many(self._client, itertools.starmap(self._producer.write_for, entries), on_stored)
+        except WrongType as error:
+            raise self._steps.explain(error, list(dict(entries))) from error
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
-        entry = new_entry(self._lane(queue, item), item.body)
+        entry = new_entry(self._producer.lane(queue, item), item.body)
         self._steps.run(steps.PUT_FAILED, [queue], queue, new_token(), entry, failure.to_bytes())
-
-    def _lane(self, queue: str, item: Item) -> bytes:
-        return b"%d" % item.lane if self._options.priority_of(queue) is None else SHARED_LANE
 
     # Consuming
 
@@ -181,9 +177,9 @@ class RedisStore(Store):
     def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
         arguments: list[bytes] = []
         for each in copies:
-            due = None if each.failure else _future_due(each.item)
+            due = None if each.failure else future_due(each.item)
             arguments += (
-                new_entry(self._lane(claim.queue, each.item), each.item.body, due),
+                new_entry(self._producer.lane(claim.queue, each.item), each.item.body, due, each.crashes),
                 b"" if due is None else b"%r" % due,
                 each.failure.to_bytes() if each.failure else b"",
             )
@@ -225,7 +221,3 @@ class RedisStore(Store):
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._waker.idle_seconds(queues)
-
-
-def _future_due(item: Item) -> float | None:
-    return item.execute_at if item.execute_at is not None and item.execute_at > time.time() else None

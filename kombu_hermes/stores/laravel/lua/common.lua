@@ -1,5 +1,5 @@
 -- Heads every script. KEYS start with those of one queue: see keys.py.
-local ready, delayed, reserved, notify, failed, reasons = unpack(KEYS, 1, 6)
+local ready, delayed, reserved, notify, failed, reasons, lines, blocked = unpack(KEYS, 1, 8)
 
 -- Redis does not undo a script that stops halfway, so a key of the wrong type must stop it before any write.
 local function check_type(key, wanted)

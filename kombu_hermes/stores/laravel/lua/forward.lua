@@ -1,5 +1,5 @@
 -- Move a reserved job to another queue, whose keys follow this one's. ARGV: the reserved member, the job.
-local their_ready, their_delayed, their_reserved, their_notify = unpack(KEYS, 7, 10)
+local their_ready, their_delayed, their_reserved, their_notify = unpack(KEYS, 9, 12)
 check_types(their_ready, their_delayed, their_reserved, their_notify)
 if redis.call('ZREM', reserved, ARGV[1]) == 1 then
   redis.call('RPUSH', their_ready, ARGV[2])

@@ -1,4 +1,4 @@
--- Delete the ready and delayed jobs. Returns how many.
-local count = redis.call('LLEN', ready) + redis.call('ZCARD', delayed)
-redis.call('UNLINK', ready, delayed, notify)
+-- Delete the ready, delayed and blocked jobs. Returns how many.
+local count = redis.call('LLEN', ready) + redis.call('ZCARD', delayed) + redis.call('HLEN', blocked)
+redis.call('UNLINK', ready, delayed, notify, lines, blocked)
 return count

@@ -1,7 +1,9 @@
--- Dispatch a job. ARGV: the job, its due time or 0.
-local due = tonumber(ARGV[2])
-if due > 0 and due > clock() then
-  redis.call('ZADD', delayed, ARGV[2], ARGV[1])
-else
-  push(ARGV[1])
+-- Dispatch jobs. ARGV, for each: the job, its due time or 0.
+for index = 1, #ARGV, 2 do
+  local job, due = ARGV[index], ARGV[index + 1]
+  if tonumber(due) > 0 and tonumber(due) > clock() then
+    redis.call('ZADD', delayed, due, job)
+  else
+    push(job)
+  end
 end

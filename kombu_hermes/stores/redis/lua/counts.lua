@@ -1,7 +1,7 @@
 -- Counts a queue's messages, changing nothing.
 -- keys:   common, one queue
 -- args:   none
--- result: ready; delayed; in flight; failed; then the places of the messages that have waited longest
+-- result: ready; delayed; in flight; failed; blocked; then the places of the messages that have waited longest
 
 local now = clock()
 local shared, delayed, places = count_shared(queue), call('ZCARD', queue.delayed), {}
@@ -35,4 +35,5 @@ for score = -9, 0 do
 end
 
 local ready = shared + call('ZCARD', queue.ordered)
-return {ready, delayed, call('HLEN', queue.claims), call('HLEN', queue.failed), unpack(places)}
+return {ready, delayed, call('HLEN', queue.claims), call('HLEN', queue.failed), call('HLEN', queue.blocked),
+  unpack(places)}

@@ -1,4 +1,4 @@
--- Deletes a queue's ready and delayed messages, but for those in PHP's schedule.
+-- Deletes a queue's ready, delayed and blocked messages, but for those in PHP's schedule.
 -- keys:   common, one queue
 -- args:   none
 -- result: how many; 1 if there are more, else 0
@@ -10,6 +10,6 @@ if COUNTED and shared > 0 then
   remove_shared(queue, bodies)
   return {#bodies, 1}
 end
-local count = shared + call('ZCARD', queue.ordered) + call('ZCARD', queue.delayed)
-call('UNLINK', queue.shared, queue.ordered, queue.delayed, queue.crashes)
+local count = shared + call('ZCARD', queue.ordered) + call('ZCARD', queue.delayed) + call('HLEN', queue.blocked)
+call('UNLINK', queue.shared, queue.ordered, queue.delayed, queue.crashes, queue.lines, queue.blocked)
 return {count, 0}

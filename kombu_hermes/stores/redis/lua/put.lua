@@ -1,13 +1,16 @@
--- Stores a message that is ready, or that waits in our own schedule.
+-- Stores messages that are ready, or that wait in our own schedule.
 -- keys:   common, one queue
--- args:   the queue's name; the entry; its due time, or nothing; 1 if a full Redis must take it too
+-- args:   the queue's name; 1 if a full Redis must take them too; then for each: its entry; its due time,
+--         or nothing
 -- result: nothing
 
-local name, entry, due, urgent = unpack(ARGV, 3)
-if urgent == '1' then even_when_full() end
-call('SADD', common.queues, name)
-if due == '' then
-  make_ready(queue, split(entry))
-else
-  call('ZADD', queue.delayed, due, entry)
+if ARGV[4] == '1' then even_when_full() end
+call('SADD', common.queues, ARGV[3])
+for index = 5, #ARGV, 2 do
+  local entry, due = ARGV[index], ARGV[index + 1]
+  if due == '' then
+    make_ready(queue, split(entry))
+  else
+    call('ZADD', queue.delayed, due, entry)
+  end
 end

@@ -1,14 +1,16 @@
--- Stores a body in PHP's schedule, with a note of its queue unless that is priority 100.
+-- Stores bodies in PHP's schedule, each with a note of its queue unless that is priority 100.
 -- keys:   common, one queue
--- args:   the body; its due time
+-- args:   for each: the body; its due time
 -- result: nothing
 
-local body, due = unpack(ARGV, 3)
 count_shared(queue) -- A key of the wrong type is better found now than when the message is due.
-call('ZADD', common.schedule, due, body)
+for index = 3, #ARGV, 2 do
+  local body, due = ARGV[index], ARGV[index + 1]
+  call('ZADD', common.schedule, due, body)
+  if not owns_schedule(queue) then call('ZADD', queue.scheduled, due, body) end
+end
 if owns_schedule(queue) then return end
 
-call('ZADD', queue.scheduled, due, body)
 call('HSET', common.routes, queue.scheduled, queue.shared)
 -- Where only PHP promotes, nothing else would clear the stale notes.
 for _, old in ipairs(call('ZRANGE', queue.scheduled, 0, 3)) do

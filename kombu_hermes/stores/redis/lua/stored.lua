@@ -2,7 +2,7 @@
 
 -- Its entry, or nothing if it has moved on.
 local function find(role, member)
-  if role == 'failed' then return call('HGET', queue.failed, member) end
+  if role == 'failed' or role == 'blocked' then return call('HGET', queue[role], member) end
   if role == 'ordered' or role == 'delayed' then return call('ZSCORE', queue[role], member) and member end
   local score
   if role == 'schedule' then
@@ -19,6 +19,9 @@ local function drop(role, member)
   if role == 'failed' then
     call('HDEL', queue.failed, member)
     call('HDEL', queue.reasons, member)
+  elseif role == 'blocked' then
+    call('ZREM', queue.lines, member)
+    call('HDEL', queue.blocked, member)
   elseif role == 'schedule' then
     unschedule(queue, member)
   elseif role == 'shared' then

@@ -1,9 +1,10 @@
-"""Debian's RabbitMQ, started once. Each test gets a virtual host of its own."""
+"""RabbitMQ, started once: Debian's, or HERMES_TEST_RABBITMQ_SERVER. Each test gets its own virtual host."""
 
 import base64
 import contextlib
 import http.client
 import json
+import os
 import subprocess
 import uuid
 from pathlib import Path
@@ -22,9 +23,8 @@ BACKENDS = [
     Backend("rabbitrun", lacks=_LACKS | {"hermes", "handlers"}, group="rabbitmq"),
 ]
 
-SERVER = (
-    "/usr/lib/rabbitmq/bin/rabbitmq-server"  # The one on the PATH switches to the system's user and files.
-)
+#: Debian's rabbitmq-server on the PATH switches to the system's user and files.
+SERVER = os.environ.get("HERMES_TEST_RABBITMQ_SERVER", "/usr/lib/rabbitmq/bin/rabbitmq-server")
 STAND_IN = Path(__file__).parent.parent / "php" / "amqp.php"
 CONFIGURATION = """\
 listeners.tcp.default = 127.0.0.1:{port}
@@ -38,6 +38,10 @@ max_message_size = 4194304
 log.console = true
 log.file = false
 """
+#: The defaults of RabbitMQ 4.3. Releases from 3.13 obey this, and older ones ignore it.
+ADVANCED = (
+    "[{rabbit, [{permit_deprecated_features, #{transient_nonexcl_queues => false, global_qos => false}}]}]."
+)
 
 
 class RabbitServer(contextlib.ExitStack):
@@ -49,9 +53,11 @@ class RabbitServer(contextlib.ExitStack):
         files = ["-out", self.certificate, "-keyout", self.key]
         subprocess.run([*request.split(), *names, *files], check=True, capture_output=True)
         (path / "rabbitmq.conf").write_text(CONFIGURATION.format_map(vars(self)))
+        (path / "advanced.config").write_text(ADVANCED)
         (path / "plugins").write_text("[rabbitmq_management].")
         environment = {
             "HOME": str(path),
+            "PATH": os.pathsep.join([os.path.dirname(SERVER), os.environ["PATH"]]),  # For its own Erlang.
             "ERL_EPMD_PORT": str(epmd_port),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_CRASH_DUMP_SECONDS": "0",
@@ -59,7 +65,7 @@ class RabbitServer(contextlib.ExitStack):
             "RABBITMQ_NODENAME": "tests@localhost",
             "RABBITMQ_DIST_PORT": str(node_port),
             "RABBITMQ_CONF_ENV_FILE": str(path / "none"),
-            "RABBITMQ_ADVANCED_CONFIG_FILE": str(path / "none.config"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(path / "advanced.config"),
             "RABBITMQ_CONFIG_FILE": str(path / "rabbitmq.conf"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(path / "plugins"),
             "RABBITMQ_MNESIA_BASE": str(path / "data"),
@@ -76,6 +82,11 @@ class RabbitServer(contextlib.ExitStack):
         process = Process([SERVER], self._path / "server.log", self._environment, cwd=self._path)
         self.process = self.enter_context(process)
         process.wait_for_log("Server startup complete", timeout=100)
+
+    @property
+    def refuses_transient_queues(self):
+        version = self.api("GET", "overview")["rabbitmq_version"]
+        return tuple(map(int, version.split(".")[:2])) >= (3, 13)
 
     def api(self, method, *path, body=None):
         headers = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
@@ -127,6 +138,17 @@ class VirtualHost:
     def queues(self):
         return {queue["name"]: queue for queue in self.server.api("GET", "queues", self.name)}
 
+    def limit(self, queue, length):
+        """Have a queue refuse publishes beyond this length. None lifts the limit."""
+        definition = {"max-length": 10**9 if length is None else length, "overflow": "reject-publish"}
+        policy = {"pattern": f"^{queue}$", "definition": definition}
+        self.server.api("PUT", "policies", self.name, queue, body=policy)
+
+    def make_quorum_the_default(self):
+        self._hang_up()
+        self.server.api("DELETE", "vhosts", self.name)
+        self.server.api("PUT", "vhosts", self.name, body={"default_queue_type": "quorum", "defaultqueuetype": "quorum"})
+
     def drop_connections(self):
         """Have RabbitMQ close every connection. Tests on one server run one at a time."""
         witness = self.channel().connection
@@ -141,6 +163,8 @@ class VirtualHost:
         self.server.boot()
 
     def php_command(self, *args):
+        if args[0] == "hermes5" and self.server.refuses_transient_queues:
+            pytest.skip("This RabbitMQ refuses the queue that Hermes 5 declares")
         require("php", "/usr/share/php/PhpAmqpLib/autoload.php")
         return ["php", str(STAND_IN), self.url("amqp"), *map(str, args)]
 
@@ -162,7 +186,7 @@ class VirtualHost:
 
 @pytest.fixture(scope="session")
 def rabbit_server(tmp_path_factory):
-    require(SERVER, "epmd", "openssl")
+    require(SERVER, "openssl")
     with RabbitServer() as server:
         server.start(tmp_path_factory.mktemp("rabbitmq"))
         yield server

@@ -7,21 +7,27 @@ from urllib.parse import unquote, urlsplit
 from kombu_hermes.errors import ConfigurationError, StoreError, StoreUnavailable, import_extra
 from kombu_hermes.stores.sqs.options import SqsOptions
 
-_BUSY = frozenset(
+BUSY_CODES = frozenset(
     {"KmsThrottled", "OverLimit", "QueueDeletedRecently", "RequestThrottled", "ThrottlingException"}
 )
 _URL_FORM = "hermes-sqs://[key:secret@][host[:port]], with the key and secret percent-encoded"
 
 
 class QueueMissing(StoreError):
-    """There is no such queue."""
+    """There is no such queue, or the credentials have no access to it. SQS gives one answer to both."""
 
 
 class AccessDenied(StoreError):
     """The credentials are good, but lack this right."""
 
 
+class PurgeInProgress(StoreError):
+    """The queue was purged within the last minute, and SQS allows no second purge yet."""
+
+
 class Client:
+    """One boto3 client for each process."""
+
     def __init__(self, url: str, options: SqsOptions) -> None:
         self._boto3 = import_extra("boto3", "sqs")
         self._botocore = import_extra("botocore", "sqs")
@@ -89,11 +95,13 @@ def _refusal(error: Any, name: str) -> StoreError:
     codes = {type(error).__name__, details.get("Code"), details.get("QueryErrorCode")}
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     kind = StoreError
-    if "QueueDoesNotExist" in codes:
+    if codes & {"QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"}:
         kind = QueueMissing
+    elif codes & {"PurgeQueueInProgress", "AWS.SimpleQueueService.PurgeQueueInProgress"}:
+        kind = PurgeInProgress
     elif codes & {"AccessDenied", "AccessDeniedException"}:
         kind = AccessDenied
-    elif codes & _BUSY or status >= 500 or status == 429:
+    elif codes & BUSY_CODES or status >= 500 or status == 429:
         kind = StoreUnavailable
     return kind(
         f"SQS refused {error.operation_name} for {name!r}: {details.get('Code')}: {details.get('Message')}"

@@ -18,6 +18,8 @@ GATHER_SECONDS = 0.02
 RETRY_SECONDS = 0.5
 #: How long past its lease a delete is tried. SQS honours it until another worker receives the message.
 PATIENCE_SECONDS = 60
+#: How long a closing store waits for the last deletes.
+FLUSH_SECONDS = 15.0
 
 
 class Deleter:
@@ -43,7 +45,10 @@ class Deleter:
         """Give what is pending one last try, and wait for it."""
         if os.getpid() == self._pid and (thread := self._thread):
             self._closing.set()
-            thread.join()
+            thread.join(FLUSH_SECONDS)
+            if thread.is_alive():
+                logger.warning("SQS does not answer, so finished messages may come again")
+                atexit.unregister(self.flush)
             self._closing.clear()
 
     def _run(self) -> None:
@@ -57,14 +62,17 @@ class Deleter:
                     atexit.unregister(self.flush)
                     return
             pause = GATHER_SECONDS
+            is_reachable = True
             for name, receipts in work.items():
-                if again := _worth_retrying(name, self._delete(name, receipts), last_try):
+                if is_reachable:  # Otherwise each queue would cost a timeout.
+                    receipts, is_reachable = self._delete(name, receipts)
+                if again := _worth_retrying(name, receipts, last_try):
                     pause = RETRY_SECONDS
                     with self._lock:
                         self._pending[name] += again
 
-    def _delete(self, name: str, receipts: list[Receipt]) -> list[Receipt]:
-        """Return the receipts that failed for a passing reason."""
+    def _delete(self, name: str, receipts: list[Receipt]) -> tuple[list[Receipt], bool]:
+        """Return the receipts that failed for a passing reason, and whether SQS answered."""
         again: list[Receipt] = []
         for start in range(0, len(receipts), MAX_BATCH):
             batch = receipts[start : start + MAX_BATCH]
@@ -72,7 +80,7 @@ class Deleter:
             try:
                 response = self._queues.call("delete_message_batch", name, Entries=entries)
             except StoreUnavailable:
-                return again + receipts[start:]
+                return again + receipts[start:], False
             except HermesError as error:
                 _warn(name, len(batch), error)
                 continue
@@ -81,7 +89,7 @@ class Deleter:
                     _warn(name, 1, failed["Code"])
                 else:
                     again.append(batch[int(failed["Id"])])
-        return again
+        return again, True
 
 
 def _worth_retrying(name: str, receipts: list[Receipt], last_try: bool) -> list[Receipt]:

@@ -34,6 +34,7 @@ def _receive(queues: Queues, name: str) -> list[dict[str, Any]]:
         "receive_message",
         name,
         MaxNumberOfMessages=limits.MAX_BATCH,
+        WaitTimeSeconds=0,  # The queue's own long poll would hold up the renewal of leases.
         VisibilityTimeout=_HIDDEN_SECONDS,
         MessageAttributeNames=[FAILURE],
     )

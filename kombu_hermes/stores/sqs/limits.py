@@ -5,6 +5,7 @@ import re
 from kombu_hermes.errors import ConfigurationError, SerializeError
 
 MAX_BATCH = 10
+MAX_BATCH_BYTES = 1024 * 1024
 MAX_BODY_BYTES = 1024 * 1024  # Message attributes count too.
 MAX_DELAY = 900
 MAX_NAME_LENGTH = 80

@@ -22,6 +22,8 @@ MAX_FAILURE_TEXT = 4000
 
 
 class Messages:
+    """The requests that carry messages, for one store."""
+
     def __init__(self, queues: Queues, options: SqsOptions) -> None:
         self._queues = queues
         self._options = options
@@ -30,10 +32,7 @@ class Messages:
     def send(
         self, name: str, body: bytes, delay: float | None, notes: Mapping[str, str] | None = None
     ) -> None:
-        """With no ``delay``, the queue's own applies. ``receive`` sees to the rest of a long one."""
-        request: dict[str, Any] = {"MessageBody": limits.body_text(body)}
-        if delay is not None:
-            request["DelaySeconds"] = math.ceil(min(max(delay, 0), limits.MAX_DELAY))
+        request = send_request(body, delay)
         if notes:
             request["MessageAttributes"] = {
                 key: {"DataType": "String", "StringValue": value} for key, value in notes.items()
@@ -53,8 +52,40 @@ class Messages:
                 "A message (%s) is in %r without its reason: %s", fingerprint(body), name, brief.reason
             )
 
-    def receive(self, queue: str, limit: int, wait: int) -> list[Claim]:
+    def receive(self, queue: str, limit: int, wait: int, *, may_repeat: bool = True) -> list[Claim]:
         """One request's worth of due messages. Those that came early are sent to wait again."""
+        claims = self._receive(queue, limit, wait)
+        early = {claim: seconds for claim in claims if (seconds := self._seconds_early(claim)) > 0}
+        self._give_back(early)
+        due = [claim for claim in claims if claim not in early]
+        if not any(claim.handle.lapses for claim in due):
+            return due
+        try:
+            self._record_lapses(queue, [claim for claim in due if claim.handle.lapses])
+        except StoreError as error:
+            logger.warning("Each earlier receive of a message may count as a crash: %s", error)
+        left = [claim for claim in due if not claim.handle.settled]
+        return left if left or not may_repeat else self.receive(queue, limit, 0, may_repeat=False)
+
+    def _record_lapses(self, queue: str, claims: Sequence[Claim]) -> None:
+        """Replace each message by a copy that counts one crash, however often it was received.
+
+        A look in AWS's console is a receive too. With a copy after each crash, a run of looks counts once.
+        """
+        name = self._queues.name(queue)
+        for claim in claims:
+            crashes = claim.crashes - claim.handle.lapses + 1
+            if self._send_noted(name, claim.body, 0, history(crashes, True)):
+                self.delete(claim)
+        # The copy may kill this worker, and an original that is still there would double the message.
+        if entries := [
+            {"Id": str(index), "ReceiptHandle": claim.handle.token}
+            for index, claim in enumerate(claims)
+            if claim.handle.settled
+        ]:
+            self._queues.call("delete_message_batch", name, Entries=entries)
+
+    def _receive(self, queue: str, limit: int, wait: int) -> list[Claim]:
         response = self._queues.call(
             "receive_message",
             self._queues.name(queue),
@@ -62,18 +93,10 @@ class Messages:
             WaitTimeSeconds=wait,
             VisibilityTimeout=self._options.visibility_timeout,
             MessageSystemAttributeNames=["ApproximateReceiveCount"],
-            MessageAttributeNames=[HISTORY],
+            MessageAttributeNames=[HISTORY, FAILURE],
         )
-        claims = [
-            to_claim(queue, each, self._options.visibility_timeout) for each in response.get("Messages", ())
-        ]
-        due = []
-        for claim in claims:
-            if (early := self._seconds_early(claim)) > 0:
-                self.give_back([claim], early)
-            else:
-                due.append(claim)
-        return due
+        timeout = self._options.visibility_timeout
+        return [to_claim(queue, each, timeout) for each in response.get("Messages", ())]
 
     def delete(self, claim: Claim) -> None:
         claim.handle.settled = True
@@ -90,20 +113,25 @@ class Messages:
         if claim.handle.settled or claim.handle.lapsed:
             return
         name = self._queues.name(claim.queue)
+        kept = {FAILURE: claim.handle.failure} if claim.handle.failure else {}
         # For a body at the size limit, the mark of redelivery can go. A count of crashes cannot.
-        if self._send_noted(name, claim.body, delay, history(crashes, redelivered)) or (
-            redelivered and not crashes and self._send_noted(name, claim.body, delay, {})
+        if self._send_noted(name, claim.body, delay, kept | history(crashes, redelivered)) or (
+            redelivered and not crashes and self._send_noted(name, claim.body, delay, kept)
         ):
             self.delete(claim)
         else:
             self._hide(name, [claim], delay)
             claim.handle.settled = True
 
-    def give_back(self, claims: Sequence[Claim], delay: float = 0) -> None:
+    def give_back(self, claims: Sequence[Claim]) -> None:
         """Requeue messages that no consumer has seen."""
+        self._give_back(dict.fromkeys(claims, 0))
+
+    def _give_back(self, delays: Mapping[Claim, float]) -> None:
         try:
-            for claim in claims:
-                self.requeue(claim, claim.crashes, claim.redelivered, delay)
+            for claim, delay in delays.items():
+                crashes = claim.crashes - max(claim.handle.lapses - 1, 0)
+                self.requeue(claim, crashes, claim.redelivered, delay)
         except StoreError as error:
             logger.warning("Unstarted messages will return only after visibility_timeout: %s", error)
 
@@ -163,3 +191,11 @@ class Messages:
         except SerializeError:
             return 0  # The consumer sends it to failed.
         return 0 if due is None else due - time.time()
+
+
+def send_request(body: bytes, delay: float | None) -> dict[str, Any]:
+    """With no ``delay``, the queue's own applies. ``Messages.receive`` sees to the rest of a long one."""
+    request: dict[str, Any] = {"MessageBody": limits.body_text(body)}
+    if delay is not None:
+        request["DelaySeconds"] = math.ceil(min(max(delay, 0), limits.MAX_DELAY))
+    return request

@@ -21,6 +21,10 @@ class Receipt:
     received_at: float
     hidden_until: float
     settled: bool = False
+    #: How often this copy was received before, by anyone, and neither deleted nor sent back.
+    lapses: int = 0
+    #: The attribute that says why it is in a failed queue.
+    failure: str | None = None
 
     @property
     def lapsed(self) -> bool:
@@ -28,11 +32,12 @@ class Receipt:
 
 
 def to_claim(queue: str, message: dict[str, Any], visibility_timeout: int) -> Claim:
-    # Whatever goes back on purpose goes as a new copy, so an earlier receive of this copy was a crash.
-    lapses = int(message["Attributes"]["ApproximateReceiveCount"]) - 1
+    failure = message.get("MessageAttributes", {}).get(FAILURE, {}).get("StringValue")
+    # Whatever goes back on purpose goes as a new copy. No worker runs what is in a failed queue.
+    lapses = 0 if failure else int(message["Attributes"]["ApproximateReceiveCount"]) - 1
     crashes, redelivered = _read_history(message)
     now = time.monotonic()
-    receipt = Receipt(message["ReceiptHandle"], now, now + visibility_timeout)
+    receipt = Receipt(message["ReceiptHandle"], now, now + visibility_timeout, False, lapses, failure)
     return Claim(queue, message["Body"].encode(), receipt, crashes + lapses, redelivered or lapses > 0)
 
 

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kombu_hermes.errors import HermesError, NotSupported
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import ShutdownSignal, Store
-from kombu_hermes.stores.sqs import expiry, limits
+from kombu_hermes.stores.sqs import batches, expiry, limits, purging
 from kombu_hermes.stores.sqs.client import AccessDenied, Client, QueueMissing
-from kombu_hermes.stores.sqs.messages import Messages
+from kombu_hermes.stores.sqs.messages import Messages, send_request
 from kombu_hermes.stores.sqs.options import SqsOptions
 from kombu_hermes.stores.sqs.poller import Bell, Poller
 from kombu_hermes.stores.sqs.queues import Queues
@@ -78,7 +78,11 @@ class SqsStore(Store):
         self._queues.ensure(self._queues.name(queue))
 
     def exists(self, queue: str) -> bool:
-        return self._queues.find(self._queues.name(queue)) is not None
+        name = self._queues.name(queue)
+        if self._queues.find(name) is None:
+            self._queues.check_missing(name, strictly=False)
+            return False
+        return True
 
     def queues(self) -> list[str]:
         return self._queues.all()
@@ -96,8 +100,7 @@ class SqsStore(Store):
         """SQS's purge takes the messages in flight too, and may take any sent in the next minute."""
         name = self._queues.name(queue)
         ready, delayed, _ = self._count(name)
-        self._queues.call_if_found("purge_queue", name)
-        return ready + delayed
+        return purging.purge(self._queues, name, ready + delayed)
 
     def delete(self, queue: str) -> None:
         self._queues.delete(self._queues.name(queue))
@@ -111,8 +114,13 @@ class SqsStore(Store):
     # Producing
 
     def put(self, queue: str, item: Item) -> None:
-        delay = None if item.execute_at is None else item.execute_at - time.time()
-        self._messages.send(self._queues.name(queue), item.body, delay)
+        self._messages.send(self._queues.name(queue), item.body, _delay_of(item))
+
+    def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
+        requests = (
+            (self._queues.name(queue), send_request(item.body, _delay_of(item))) for queue, item in entries
+        )
+        batches.send_all(self._queues, requests, on_stored)
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
         self._messages.send_failed(queue, item.body, failure)
@@ -197,3 +205,7 @@ class SqsStore(Store):
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._options.polling_interval
+
+
+def _delay_of(item: Item) -> float | None:
+    return None if item.execute_at is None else item.execute_at - time.time()

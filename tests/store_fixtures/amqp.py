@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import os
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -83,6 +84,15 @@ class RabbitServer(contextlib.ExitStack):
         self.process = self.enter_context(process)
         process.wait_for_log("Server startup complete", timeout=100)
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """The server keeps its connections, and answers nothing."""
+        os.killpg(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(self.process.pid, signal.SIGCONT)
+
     @property
     def refuses_transient_queues(self):
         version = self.api("GET", "overview")["rabbitmq_version"]
@@ -138,16 +148,28 @@ class VirtualHost:
     def queues(self):
         return {queue["name"]: queue for queue in self.server.api("GET", "queues", self.name)}
 
-    def limit(self, queue, length):
-        """Have a queue refuse publishes beyond this length. None lifts the limit."""
-        definition = {"max-length": 10**9 if length is None else length, "overflow": "reject-publish"}
+    def set_policy(self, queue, definition):
         policy = {"pattern": f"^{queue}$", "definition": definition}
         self.server.api("PUT", "policies", self.name, queue, body=policy)
+
+    def fill(self, queue):
+        """Make a queue that refuses every publish, until ``limit`` lifts that."""
+        arguments = {"x-queue-type": "classic"}
+        self.channel().queue_declare(queue, durable=True, auto_delete=False, arguments=arguments)
+        self.limit(queue, 0)
+
+    def limit(self, queue, length):
+        """Have a queue refuse publishes beyond this length. None lifts the limit."""
+        self.set_policy(
+            queue, {"max-length": 10**9 if length is None else length, "overflow": "reject-publish"}
+        )
 
     def make_quorum_the_default(self):
         self._hang_up()
         self.server.api("DELETE", "vhosts", self.name)
-        self.server.api("PUT", "vhosts", self.name, body={"default_queue_type": "quorum", "defaultqueuetype": "quorum"})
+        self.server.api(
+            "PUT", "vhosts", self.name, body={"default_queue_type": "quorum", "defaultqueuetype": "quorum"}
+        )
 
     def drop_connections(self):
         """Have RabbitMQ close every connection. Tests on one server run one at a time."""
@@ -162,9 +184,12 @@ class VirtualHost:
         self.server.process.kill()
         self.server.boot()
 
-    def php_command(self, *args):
-        if args[0] == "hermes5" and self.server.refuses_transient_queues:
+    def require_style(self, style):
+        if style == "hermes5" and self.server.refuses_transient_queues:
             pytest.skip("This RabbitMQ refuses the queue that Hermes 5 declares")
+
+    def php_command(self, *args):
+        self.require_style(args[0])
         require("php", "/usr/share/php/PhpAmqpLib/autoload.php")
         return ["php", str(STAND_IN), self.url("amqp"), *map(str, args)]
 

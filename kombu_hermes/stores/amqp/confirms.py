@@ -1,6 +1,10 @@
 """A channel on which a publish returns only once RabbitMQ has taken charge of the message."""
 
 import enum
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import amqp
@@ -13,11 +17,23 @@ class QueueFull(StoreUnavailable):
     """RabbitMQ answered a publish with a nack. The connection is sound."""
 
 
-class _Confirm(enum.Enum):
+class Outcome(enum.Enum):
     """RabbitMQ's answer to one publish."""
 
     TAKEN = enum.auto()
     REFUSED = enum.auto()
+    UNROUTED = enum.auto()
+
+
+@dataclass(slots=True)
+class Publish:
+    """A message on its way to RabbitMQ."""
+
+    message: amqp.Message
+    route: Route
+    #: Makes the exchange and the queue of the route, should they prove to be missing.
+    declare: Callable[[], object] = lambda: None
+    outcome: Outcome | None = None
 
 
 class ConfirmedChannel(amqp.Channel):  # type: ignore[misc]
@@ -25,45 +41,62 @@ class ConfirmedChannel(amqp.Channel):  # type: ignore[misc]
 
     def __init__(self, connection: amqp.Connection) -> None:
         super().__init__(connection)
-        self._sent = self._returns = 0
-        self._waiting: dict[int, _Confirm | None] = {}
-        self.events["basic_ack"].add(lambda *which: self._on_confirm(_Confirm.TAKEN, *which))
-        self.events["basic_nack"].add(lambda *which: self._on_confirm(_Confirm.REFUSED, *which))
+        self.auto_decode = False
+        self._sent = 0
+        self._waiting: dict[int, Publish] = {}
+        #: A return has no number and comes before its confirm, so it is known by its route and body.
+        self._returned: Counter[tuple[str, str, bytes]] = Counter()
+        self.events["basic_ack"].add(lambda *which: self._on_confirm(Outcome.TAKEN, *which))
+        self.events["basic_nack"].add(lambda *which: self._on_confirm(Outcome.REFUSED, *which))
         self.events["basic_return"].add(self._on_return)
         self.open()
 
     def open(self) -> None:
         """py-amqp also calls this after a channel error, when the numbers start again."""
         super().open()
-        self._on_confirm(_Confirm.REFUSED, self._sent, multiple=True)
+        self._on_confirm(Outcome.REFUSED, self._sent, multiple=True)
         self._sent = 0
         self.confirm_select()
 
-    def publish(self, message: amqp.Message, route: Route, timeout: float) -> bool:
-        """False if the route is mandatory and leads to no queue."""
-        returns = self._returns
-        # Through the class, as the option confirm_publish replaces the instance's method.
-        amqp.Channel.basic_publish(self, message, route.exchange, route.key, route.mandatory, timeout=timeout)
-        self._sent = number = self._sent + 1
-        self._waiting[number] = None
+    def publish(self, publishes: Sequence[Publish], timeout: float) -> None:
+        """Send all, and then wait until each has its outcome. After an error, only some may have one."""
+        numbers = []
         try:
-            while (outcome := self._waiting[number]) is None:
-                self.connection.drain_events(timeout=timeout)
+            for each in publishes:
+                each.outcome = None
+                # Through the class, as the option confirm_publish replaces the instance's method.
+                amqp.Channel.basic_publish(self, each.message, *each.route, timeout=timeout)
+                self._sent += 1
+                self._waiting[self._sent] = each
+                numbers.append(self._sent)
+            for each in publishes:
+                while each.outcome is None:
+                    self.connection.drain_events(timeout=timeout)
         except TimeoutError as error:
             raise StoreUnavailable(
                 f"RabbitMQ did not confirm a message in {timeout:g} s, and may yet store it. "
                 "Look for a memory or disk alarm"
             ) from error
         finally:
-            del self._waiting[number]
-        if outcome is _Confirm.REFUSED:
-            raise QueueFull(f"RabbitMQ refused a message for {route.key or route.exchange!r}. Is it full?")
-        return self._returns == returns
+            for number in numbers:
+                self._waiting.pop(number, None)
+            if not self._waiting:
+                self._returned.clear()
 
-    def _on_confirm(self, outcome: _Confirm, confirmed: int, multiple: bool) -> None:
-        for number, known in self._waiting.items():
-            if known is None and (number == confirmed or (multiple and number < confirmed)):
-                self._waiting[number] = outcome
+    def _on_confirm(self, outcome: Outcome, confirmed: int, multiple: bool) -> None:
+        earlier = itertools.takewhile(lambda number: number < confirmed, self._waiting) if multiple else ()
+        for number in [*earlier, confirmed]:
+            if publish := self._waiting.pop(number, None):
+                publish.outcome = Outcome.UNROUTED if self._was_returned(publish) else outcome
 
-    def _on_return(self, *details: Any) -> None:
-        self._returns += 1
+    def _was_returned(self, publish: Publish) -> bool:
+        if not self._returned:
+            return False
+        mark = publish.route.exchange, publish.route.key, bytes(publish.message.body)
+        if not self._returned[mark]:
+            return False
+        self._returned[mark] -= 1
+        return True
+
+    def _on_return(self, error: Any, exchange: str, key: str, message: amqp.Message) -> None:
+        self._returned[exchange, key, bytes(message.body or b"")] += 1

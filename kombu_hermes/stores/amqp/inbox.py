@@ -5,6 +5,7 @@ to a queue goes back as a copy that carries the count, and RabbitMQ's own flag i
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import amqp
 
@@ -12,6 +13,10 @@ from kombu_hermes.stores.values import Claim
 
 CRASHES = "hermes-crashes"
 RETURNED_BY = "hermes-returned-by"
+_RETURNS = "x-delivery-count"
+COUNTING_HEADERS = frozenset({CRASHES, RETURNED_BY, _RETURNS, "x-acquired-count"})
+#: RabbitMQ would send a copy that has these to other queues too.
+_ROUTING_HEADERS = frozenset({"CC", "BCC"})
 
 
 @dataclass(slots=True)
@@ -24,7 +29,19 @@ class Receipt:
     lane: int
     abandoned: bool  # RabbitMQ requeued it, so its headers are one crash behind.
     returned_by: object
+    returns: int  # How often a quorum queue has taken it back.
+    message: amqp.Message  # As it came.
+    needs_properties: bool = False  # A stock client sent it, and no envelope could hold it.
+    copies_stored: int = 0  # Of a replacement that RabbitMQ refused half way.
     is_open: bool = True
+
+    def properties(self) -> dict[str, Any]:
+        """Those that a copy of the message keeps."""
+        dropped = COUNTING_HEADERS | _ROUTING_HEADERS
+        headers = {name: value for name, value in (self.message.headers or {}).items() if name not in dropped}
+        # RabbitMQ refuses a user_id that is not the publisher's.
+        kept = {name: value for name, value in self.message.properties.items() if name != "user_id"}
+        return kept | {"application_headers": headers}
 
 
 class Inbox:
@@ -35,14 +52,14 @@ class Inbox:
     def receive(self, queue: str, source: str, message: amqp.Message, *, no_ack: bool = False) -> Claim:
         """``message`` must come from a channel that has ``auto_decode`` off."""
         headers = message.headers or {}
-        counted = headers.get(CRASHES)
         abandoned = bool(message.delivery_info["redelivered"])
         lane = message.properties.get("priority") or 0
+        returned_by, returns = headers.get(RETURNED_BY), _count(headers.get(_RETURNS))
         claim = Claim(
             queue,
             message.body or b"",
-            Receipt(self, message.delivery_tag, source, lane, abandoned, headers.get(RETURNED_BY)),
-            crashes=(counted if type(counted) is int and 0 <= counted < 2**31 else 0) + abandoned,
+            Receipt(self, message.delivery_tag, source, lane, abandoned, returned_by, returns, message),
+            crashes=_count(headers.get(CRASHES)) + abandoned,
             redelivered=abandoned or RETURNED_BY in headers,
         )
         if not no_ack:
@@ -70,3 +87,7 @@ class Inbox:
         """The channel has closed: RabbitMQ has taken the messages back, and will use their tags again."""
         for claim in self.claims():
             self.forget(claim.handle)
+
+
+def _count(header: object) -> int:
+    return header if type(header) is int and 0 <= header < 2**31 else 0

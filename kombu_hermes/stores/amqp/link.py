@@ -2,23 +2,22 @@
 
 import contextlib
 import os
-import ssl
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import amqp
 
-from kombu_hermes.errors import HermesError, StoreError, StoreUnavailable
+from kombu_hermes.errors import HermesError, StoreUnavailable
 from kombu_hermes.stores.amqp import publisher
 from kombu_hermes.stores.amqp.inbox import Inbox
+from kombu_hermes.stores.amqp.refusals import as_refusal
 from kombu_hermes.stores.amqp.topology import Topology
 
 T = TypeVar("T")
 
 _CONNECT_TIMEOUT = 10.0
 _CLOSE_TIMEOUT = 2.0
-_REFUSALS = (amqp.ChannelError, amqp.NotAllowed, ssl.SSLCertVerificationError, FileNotFoundError)
 _ERRORS = (amqp.AMQPError, OSError)
 
 
@@ -35,6 +34,10 @@ class OpenLink:
         except BaseException:
             self._connection.collect()
             raise
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self._connection.connected)
 
     def reader(self) -> tuple[amqp.Channel, Inbox]:
         if self._reader is None:
@@ -74,14 +77,16 @@ class Link:
                     self._opened = self._opened or OpenLink(self._settings, self._topology)
                     return action(self._opened)
                 except HermesError:
+                    if self._opened and not self._opened.is_connected:  # A refusal can close it.
+                        self._drop(politely=False)
                     raise
-                except _REFUSALS as error:
-                    self._drop(politely=True)
-                    raise StoreError(f"Cannot use RabbitMQ at {self._settings['host']}: {error}") from error
                 except _ERRORS as error:
-                    self._drop(politely=False)
+                    where = self._settings["host"]
+                    refusal = as_refusal(error, where)
+                    self._drop(politely=refusal is not None)
+                    if refusal:
+                        raise refusal from error
                     if is_new:
-                        where = self._settings["host"]
                         raise StoreUnavailable(f"Cannot reach RabbitMQ at {where}: {error}") from error
                 except BaseException:
                     self._drop(politely=False)  # A time limit or Ctrl-C may have cut a frame in two.

@@ -33,4 +33,5 @@ class ConnectionOptions(Options):
 
 @dataclass(frozen=True)
 class AmqpOptions(ConnectionOptions):
-    durable: bool = option(True, flag)
+    #: None is taken as true, with a warning if Python is the first to declare a queue.
+    durable: bool | None = option(None, flag)

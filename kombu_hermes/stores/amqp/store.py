@@ -5,7 +5,9 @@ A move is a confirmed publish and then an ack, so a crash between the two leaves
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import amqp
 
 from kombu_hermes.errors import NotSupported
 from kombu_hermes.options import Options
@@ -14,7 +16,8 @@ from kombu_hermes.stores.amqp.address import connection_settings
 from kombu_hermes.stores.amqp.inbox import CRASHES, RETURNED_BY, Receipt
 from kombu_hermes.stores.amqp.link import Link, OpenLink
 from kombu_hermes.stores.amqp.options import AmqpOptions, ConnectionOptions
-from kombu_hermes.stores.amqp.publisher import Publisher
+from kombu_hermes.stores.amqp.publisher import Entry, Publisher
+from kombu_hermes.stores.amqp.refusals import refuses_transient_queue
 from kombu_hermes.stores.amqp.topology import Topology, check_name
 from kombu_hermes.stores.base import ShutdownSignal, Store
 from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item, failed_queue
@@ -67,6 +70,22 @@ class AmqpStore(Store):
     def declare(self, queue: str) -> None:
         self._link.run(lambda opened: opened.publisher.declare(queue))
 
+    def try_transient_queue(self, queue: str, auto_delete: bool, arguments: dict[str, Any]) -> bool:
+        """Declare a queue that is neither durable nor exclusive. False if the server permits none."""
+
+        def declare(opened: OpenLink) -> bool:
+            try:
+                opened.publisher.channel.queue_declare(queue, auto_delete=auto_delete, arguments=arguments)
+            except amqp.ChannelError:
+                pass  # The caller's own declaration will meet the same refusal.
+            except amqp.InternalError as error:
+                if not refuses_transient_queue(error):
+                    raise
+                return False
+            return True
+
+        return self._link.run(declare)
+
     def exists(self, queue: str) -> bool:
         check_name(queue)
         return self._link.run(lambda opened: opened.publisher.depth(queue)) is not None
@@ -113,7 +132,22 @@ class AmqpStore(Store):
     # Producing
 
     def put(self, queue: str, item: Item) -> None:
-        self._link.run(lambda opened: opened.publisher.put(queue, item))
+        self._link.run(lambda opened: opened.publisher.put(Entry(queue, item)))
+
+    def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
+        left = dict(enumerate(entries))
+
+        def put(opened: OpenLink) -> None:
+            indexes = list(left)  # On a second connection, only what the first did not confirm.
+
+            def report(place: int) -> None:
+                del left[indexes[place]]
+                on_stored(indexes[place])
+
+            opened.publisher.put_many([Entry(*each) for each in left.values()], report)
+
+        if entries:
+            self._link.run(put)
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
         self._link.run(lambda opened: opened.publisher.put_failed(queue, item.body, failure))
@@ -140,11 +174,15 @@ class AmqpStore(Store):
 
     def release(self, claim: Claim, *, crashed: bool = False) -> None:
         """The message goes to the back of its queue."""
+        copy = self.returned_copy(claim, crashed=crashed)
+        self._move(claim, lambda publisher: publisher.put_back(claim.queue, claim.handle.source, copy))
+
+    def returned_copy(self, claim: Claim, *, crashed: bool) -> amqp.Message:
+        """The message as it came, so that a stock worker can still read it, with the count of its crashes."""
         receipt: Receipt = claim.handle
-        headers = {CRASHES: claim.crashes + crashed, RETURNED_BY: self._name}
-        self._move(
-            claim, lambda to: to.put_back(claim.queue, receipt.source, claim.body, receipt.lane, headers)
-        )
+        properties = receipt.properties()
+        properties["application_headers"] |= {CRASHES: claim.crashes + crashed, RETURNED_BY: self._name}
+        return amqp.Message(receipt.message.body or b"", **properties)
 
     def has_unrecorded_crash(self, claim: Claim) -> bool:
         """Whether to ``release`` the claim before anyone runs it, so that its count outlives the next crash.
@@ -155,18 +193,20 @@ class AmqpStore(Store):
         return receipt.abandoned and receipt.returned_by != self._name
 
     def fail(self, claim: Claim, failure: Failure) -> None:
-        self._move(claim, lambda publisher: publisher.put_failed(claim.queue, claim.body, failure))
+        properties = claim.handle.properties() if claim.handle.needs_properties else None
+        self._move(claim, lambda to: to.put_failed(claim.queue, claim.body, failure, properties))
 
     def forward(self, claim: Claim, queue: str) -> None:
         self._move(claim, lambda publisher: publisher.put_for_php(queue, claim.body, claim.queue))
 
     def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
         def publish(publisher: Publisher) -> None:
-            for each in copies:
+            for each in copies[claim.handle.copies_stored :]:
                 if each.failure:
                     publisher.put_failed(claim.queue, each.item.body, each.failure)
                 else:
-                    publisher.put(claim.queue, each.item)
+                    publisher.put(Entry(claim.queue, each.item))
+                claim.handle.copies_stored += 1
 
         self._move(claim, publish)
 

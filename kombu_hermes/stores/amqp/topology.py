@@ -8,6 +8,7 @@ import amqp
 
 from kombu_hermes.errors import StoreError
 from kombu_hermes.options import Options
+from kombu_hermes.stores.amqp.refusals import refuses_transient_queue, transient_queue_error
 
 #: AMQP allows 255 bytes, and the longest suffix that we add has 21.
 MAX_NAME_BYTES = 230
@@ -41,9 +42,11 @@ def explaining_406(name: str, advice: str) -> Iterator[None]:
 class Topology:
     """Hermes's LazyRabbitMqDriver: a queue with no arguments, reached through the default exchange."""
 
-    def __init__(self, options: Options, *, durable: bool = True) -> None:
+    def __init__(self, options: Options, *, durable: bool | None = True) -> None:
         self._options = options
-        self._durable = durable
+        self._durable = durable is not False
+        #: Nobody has said how PHP declares its queues.
+        self.guesses_durability = durable is None
 
     def is_shared(self, queue: str) -> bool:
         return self._options.priority_of(queue) is not None
@@ -59,10 +62,16 @@ class Topology:
             f"If PHP's is {'not ' if self._durable else ''}durable, set the transport option "
             f"durable={str(not self._durable).lower()}. Otherwise, drain the queue and delete it."
         )
-        with explaining_406(queue, advice):
-            declared: tuple[str, int, int] = channel.queue_declare(
-                queue, durable=self._durable, auto_delete=False
-            )
+        try:
+            with explaining_406(queue, advice):
+                declared: tuple[str, int, int] = channel.queue_declare(
+                    queue, durable=self._durable, auto_delete=False
+                )
+        except amqp.InternalError as error:
+            if not refuses_transient_queue(error):
+                raise
+            remedy = "Move PHP to Hermes 6 and remove the transport option durable=false"
+            raise transient_queue_error(queue, remedy) from error
         return declared
 
     def subscribe(self, channel: amqp.Channel, queue: str) -> str:

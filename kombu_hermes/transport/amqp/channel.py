@@ -1,9 +1,7 @@
 """kombu's AMQP channel, translating on the way in and on the way out."""
 
 import contextlib
-import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import amqp
@@ -11,23 +9,20 @@ from amqp.protocol import queue_declare_ok_t
 from kombu.transport import pyamqp
 
 from kombu_hermes.broker import Broker
-from kombu_hermes.errors import SerializeError, StoreError
 from kombu_hermes.stores.amqp.inbox import Inbox
+from kombu_hermes.stores.amqp.publisher import Entry
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.stores.amqp.topology import check_name
-from kombu_hermes.stores.values import Claim
+from kombu_hermes.transport.amqp.batch import PublishBatch
 from kombu_hermes.transport.amqp.destinations import Destinations
-from kombu_hermes.transport.amqp.settler import Postpone, Settler
-from kombu_hermes.transport.codec.encode import Outgoing, pack
+from kombu_hermes.transport.amqp.intake import Intake, as_outgoing
+from kombu_hermes.transport.amqp.receivers import Receiver, Receivers
+from kombu_hermes.transport.amqp.settler import Settler
+from kombu_hermes.transport.codec.encode import pack
 from kombu_hermes.transport.consumer.admission import Admission
 from kombu_hermes.transport.consumer.delivery import Delivery
 from kombu_hermes.transport.consumer.settlements import RELEASE, Settlement, for_reject
 from kombu_hermes.transport.patches.amqp import take_confirming_publish
-
-_OUTGOING_FIELDS = ("content_type", "content_encoding", "application_headers", "priority")
-#: After its own crash, RabbitMQ marks a whole backlog as redelivered. Past this many in a row, no worker is
-#: to blame, and copying each to the back of the queue would only hold up the work.
-_LONGEST_CRASH = 256
 
 
 class Channel(pyamqp.Channel):  # type: ignore[misc]
@@ -44,7 +39,8 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         self._topology = self._store.topology
         self._inbox = Inbox(self)
         self._leaving = False
-        self._abandoned_in_a_row: Counter[str] = Counter()
+        self._intake = Intake(self._store, self._inbox, self._destinations, self._admission, self._settler)
+        self._receivers = Receivers(self._store, self._inbox, self._settler)
         self._publish_as_is = take_confirming_publish(self) or super().basic_publish
         #: What becomes of the deliveries that are unsettled when the channel closes.
         self.on_close: Settlement = RELEASE
@@ -58,15 +54,25 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         durable: bool = False,
         exclusive: bool = False,
         auto_delete: bool = True,
-        *args: Any,
-        **kwargs: Any,
+        nowait: bool = False,
+        arguments: dict[str, Any] | None = None,
     ) -> Any:
         if self._topology.is_shared(queue) and (not passive or self._topology.is_broadcast(queue)):
             check_name(queue)
-            return queue_declare_ok_t(*self._topology.declare(super(), queue))
-        if not (passive or exclusive or auto_delete):
-            self._destinations.note_lasting(queue)
-        return super().queue_declare(queue, passive, durable, exclusive, auto_delete, *args, **kwargs)
+            return queue_declare_ok_t(*self._open_connection().publisher.declare_for_php(queue))
+        if not passive:
+            if not (durable or exclusive):
+                durable = self._open_connection().limits.needs_durable(queue, auto_delete, arguments or {})
+            if not (exclusive or auto_delete):
+                self._destinations.note_lasting(queue)
+            if auto_delete or "x-expires" in (arguments or {}):
+                self._destinations.note_needing_consumer(queue)
+        return super().queue_declare(queue, passive, durable, exclusive, auto_delete, nowait, arguments)
+
+    def exchange_declare(self, exchange: str, type: str, *args: Any, **kwargs: Any) -> Any:
+        if type == "fanout":
+            self._destinations.note_fanout(exchange)
+        return super().exchange_declare(exchange, type, *args, **kwargs)
 
     def queue_bind(
         self, queue: str, exchange: str = "", routing_key: str = "", *args: Any, **kwargs: Any
@@ -93,15 +99,35 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
     def basic_publish(
         self, msg: amqp.Message, exchange: str = "", routing_key: str = "", **options: Any
     ) -> Any:
-        outgoing = _as_outgoing(msg)
+        entry = self._translate(msg, exchange, routing_key)
+        if entry is None:
+            return self._publish_as_is(msg, exchange, routing_key, **options)
+        timeout = options.get("confirm_timeout") or options.get("timeout")
+        return self._open_connection().publisher.put(entry, timeout)
+
+    def create_publish_batch(self, max_size: int) -> PublishBatch:
+        def put_many(entries: Sequence[Entry], on_stored: Callable[[int], None], wait: float | None) -> None:
+            self._open_connection().publisher.put_many(entries, on_stored, wait)
+
+        def publish_as_is(*args: Any, **options: Any) -> bool:
+            self._publish_as_is(*args, **options)
+            return bool(self.connection.confirm_publish)
+
+        return PublishBatch(self, max_size, self._translate, put_many, publish_as_is)
+
+    def _translate(self, message: amqp.Message, exchange: str, routing_key: str) -> Entry | None:
+        """None for a message that passes through."""
+        outgoing = as_outgoing(message)
         destination = self._destinations.destination(exchange, routing_key, outgoing)
         if destination is None:
-            return self._publish_as_is(msg, exchange, routing_key, **options)
-        if self.connection is None:
-            raise amqp.RecoverableConnectionError("basic_publish: connection closed")
+            return None
         item = pack(self.broker, destination.queue, outgoing, exchange, routing_key)
-        timeout = options.get("confirm_timeout") or options.get("timeout")
-        return self.connection.publisher.put(destination.queue, item, destination.via, timeout)
+        return Entry(destination.queue, item, destination.via)
+
+    def _open_connection(self) -> Any:
+        if self.connection is None:
+            raise amqp.RecoverableConnectionError("The connection is closed")
+        return self.connection
 
     # Receiving
 
@@ -115,20 +141,45 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         **options: Any,
     ) -> str:
         def receive(message: amqp.Message) -> None:
-            if (admitted := self._admit(queue, source, message, no_ack)) is not None:
+            if self._leaving and not no_ack:
+                self._inbox.receive(queue, source, message)
+            elif (admitted := self._intake.admit(self, queue, source, message, no_ack)) is not None:
                 callback(admitted)
 
         if no_ack:
             callback = self._admission.guard(callback, passing=self.connection.connection_errors)
-        source = self._source(queue)
-        tag: str = super().basic_consume(source, consumer_tag, no_ack=no_ack, callback=receive, **options)
+        source, limits = self._source(queue), self.connection.limits
+        paused = None if no_ack else self._receivers.take_paused(queue)
+        if paused and paused in self.callbacks:
+            self.callbacks[paused] = receive
+            self._receivers.add(queue, Receiver(consumer_tag or paused, paused, receive))
+            self._settler.retry()  # What came during the pause goes first.
+            return consumer_tag or paused
+        try:
+            tag: str = super().basic_consume(source, consumer_tag, no_ack=no_ack, callback=receive, **options)
+        except amqp.AMQPNotImplementedError as error:
+            if "global qos" in str(error):  # The queue is a quorum queue. Celery connects again.
+                limits.note_shared_prefetch_refused()
+            raise
+        if not no_ack:
+            self._receivers.add(queue, Receiver(tag, tag, receive))
         return tag
+
+    def basic_cancel(self, consumer_tag: str, nowait: bool = False) -> Any:
+        """A worker that only pauses must not have its queue deleted, so RabbitMQ is not told of that."""
+        queue, tag = self._receivers.remove(consumer_tag)
+        is_paused_worker = self._admission.serves_worker and not self._leaving
+        if queue is not None and is_paused_worker and self._destinations.needs_consumer(queue):
+            self.callbacks[tag] = self._receivers.pause(queue, tag)
+            return None
+        with self._answering_in_time():
+            return super().basic_cancel(tag, nowait)
 
     def basic_get(self, queue: str = "", no_ack: bool = False) -> Any:
         self._settler.retry_if_due()
         source = self._source(queue)
         while (message := super().basic_get(source, no_ack)) is not None:
-            if (admitted := self._admit(queue, source, message, no_ack)) is not None:
+            if (admitted := self._intake.admit(self, queue, source, message, no_ack)) is not None:
                 return admitted
         return None
 
@@ -141,50 +192,11 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
             sources[queue] = self._topology.subscribe(super(), queue)
         return sources.get(queue, queue)
 
-    def _admit(self, queue: str, source: str, message: amqp.Message, no_ack: bool) -> Any:
-        """What the consumer is to see, or None if the message has been moved elsewhere."""
-        info = dict(message.delivery_info)
-        exchange, routing_key = info.pop("exchange"), info.pop("routing_key")
-        if not self._destinations.holds_envelope(queue, message):
-            if no_ack or not self._admission.serves_worker:
-                return _as_text(message)
-            # A stock client sent it. In an envelope, it can fail and be replayed like any other task.
-            with contextlib.suppress(SerializeError):  # Then it goes to failed as it is.
-                message.body = pack(self.broker, queue, _as_outgoing(message), exchange, routing_key).body
-        claim = self._inbox.receive(queue, source, message, no_ack=no_ack)
-        if self._leaving and not no_ack:
-            return None
-        admitted = self._admission.admit(claim, self, queue, info, no_ack=no_ack)
-        if not isinstance(admitted, Delivery):
-            self._settler.settle(claim, admitted)
-        elif (due := admitted.envelope.message.execute_at) is not None and due > time.time():
-            self._settler.settle(claim, Postpone(due))  # PHP publishes a delayed message at once.
-        elif no_ack or not self._record_crash(claim):
-            admitted.delivery_tag = message.delivery_tag
-            admitted.is_transient = not self._destinations.is_lasting(queue)
-            return admitted
-        return None
-
-    def _record_crash(self, claim: Claim) -> bool:
-        """Requeue a copy that carries the count, if RabbitMQ's flag is all that tells of the last crash."""
-        if self._should_record_crash(claim):
-            with contextlib.suppress(StoreError):  # Then it runs, and this crash may go uncounted.
-                self._store.release(claim)
-                return True
-        return False
-
-    def _should_record_crash(self, claim: Claim) -> bool:
-        if not self._store.has_unrecorded_crash(claim):
-            del self._abandoned_in_a_row[claim.queue]
-            return False
-        self._abandoned_in_a_row[claim.queue] += 1
-        return self._abandoned_in_a_row[claim.queue] <= _LONGEST_CRASH
-
     # Settling
 
     def settle(self, delivery_tag: int, settlement: Settlement) -> None:
         if claim := self._inbox.get(delivery_tag):
-            self._settler.settle(claim, settlement)
+            self._receivers.settle(claim, settlement)
 
     def basic_ack(self, delivery_tag: int, multiple: bool = False) -> None:
         for claim in self._inbox.claims() if multiple else filter(None, [self._inbox.get(delivery_tag)]):
@@ -199,7 +211,7 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
             self.settle(delivery_tag, for_reject(requeue))
 
     def basic_recover(self, requeue: bool = False) -> None:
-        self._settle_held(RELEASE)
+        self._settler.finish(self._inbox.claims(), RELEASE)
         super().basic_recover(requeue)
 
     # Opening and closing
@@ -216,8 +228,12 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         try:
             self.hand_back()
         finally:
-            closed = super().close(*args, **kwargs)
+            with self._answering_in_time():
+                closed = super().close(*args, **kwargs)
         return closed
+
+    def _answering_in_time(self) -> contextlib.AbstractContextManager[None]:
+        return self.connection.answering_in_time() if self.connection else contextlib.nullcontext()
 
     def hand_back(self) -> None:
         """Return what is held before closing. Left to RabbitMQ, each would count as a crash."""
@@ -225,23 +241,4 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
             self._leaving = True
             for consumer_tag in list(self.callbacks):
                 self.basic_cancel(consumer_tag)
-            self._settle_held(self.on_close)
-
-    def _settle_held(self, settlement: Settlement) -> None:
-        self._settler.flush()
-        with contextlib.suppress(StoreError):  # Then RabbitMQ returns them after all.
-            for claim in self._inbox.claims():
-                settlement.apply(self._store, claim)
-
-
-def _as_outgoing(message: amqp.Message) -> Outgoing:
-    content_type, encoding, headers, priority = map(message.properties.get, _OUTGOING_FIELDS)
-    properties = {name: value for name, value in message.properties.items() if name not in _OUTGOING_FIELDS}
-    return Outgoing(message.body, content_type, encoding, headers or {}, properties, priority)
-
-
-def _as_text(message: amqp.Message) -> amqp.Message:
-    """What py-amqp does by itself when ``auto_decode`` is on."""
-    with contextlib.suppress(AttributeError, LookupError, ValueError):
-        message.body = message.body.decode(message.content_encoding)
-    return message
+            self._settler.finish(self._inbox.claims(), self.on_close)

@@ -24,6 +24,9 @@ class Destinations:
         self._options = options
         self._topology = topology
         self._lasting: set[str] = set()
+        self._needing_consumer: set[str] = set()
+        self._fanouts: set[str] = set()
+        self._hearing_fanouts: set[str] = set()
         self._bindings: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         self.has_quorum_queues = any(map(topology.is_quorum, options.shared_queues()))
 
@@ -34,7 +37,23 @@ class Destinations:
     def is_lasting(self, queue: str) -> bool:
         return queue in self._lasting or self._is_shared(queue)
 
+    def note_needing_consumer(self, queue: str) -> None:
+        """RabbitMQ deletes the queue, with its messages, when it has no consumer left."""
+        self._needing_consumer.add(queue)
+
+    def needs_consumer(self, queue: str) -> bool:
+        return queue in self._needing_consumer
+
+    def note_fanout(self, exchange: str) -> None:
+        self._fanouts.add(exchange)
+
+    def is_disposable(self, queue: str) -> bool:
+        """Whether the queue is one worker's share of a Celery broadcast."""
+        return queue in self._hearing_fanouts and not self.is_lasting(queue)
+
     def bind(self, queue: str, exchange: str, key: str) -> None:
+        if exchange in self._fanouts:
+            self._hearing_fanouts.add(queue)
         if self.is_lasting(queue):
             self._bindings[exchange].add((key, queue))
 

@@ -1,23 +1,30 @@
 """The connection to RabbitMQ, and the transport that opens it."""
 
 import contextlib
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
+import amqp
 from kombu.transport import pyamqp
 
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.stores.amqp.publisher import Publisher
+from kombu_hermes.stores.amqp.refusals import as_refusal
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.transport.amqp.channel import Channel
 from kombu_hermes.transport.amqp.destinations import Destinations
+from kombu_hermes.transport.amqp.server_limits import ServerLimits
 from kombu_hermes.transport.amqp.settler import Settler
 from kombu_hermes.transport.base import BrokerTransport
 from kombu_hermes.transport.consumer.admission import Admission
 from kombu_hermes.transport.consumer.settlements import Release
 from kombu_hermes.transport.patches.kombu import ReportsLostConnection
+
+#: How long a cancel or a close waits for RabbitMQ's answer. py-amqp would wait for ever.
+CLOSE_SECONDS = 10.0
 
 
 class Connection(pyamqp.Connection):  # type: ignore[misc]
@@ -34,11 +41,34 @@ class Connection(pyamqp.Connection):  # type: ignore[misc]
         self.settler = Settler(broker.store)
         #: The broker's name for each queue that this connection reads.
         self.sources: dict[str, str] = {}
-        self._topology = broker.store.topology
+        self._store = broker.store
 
     @cached_property
     def publisher(self) -> Publisher:
-        return Publisher(self, self._topology)
+        return Publisher(self, self._store.topology)
+
+    @cached_property
+    def limits(self) -> ServerLimits:
+        return ServerLimits(self._store, self.server_properties)
+
+    @contextlib.contextmanager
+    def answering_in_time(self) -> Iterator[None]:
+        """After one timeout the socket is shut, so that each later request fails at once."""
+        if not self.connected:
+            yield
+            return
+        sock = self.sock
+        usual = sock.gettimeout()
+        sock.settimeout(CLOSE_SECONDS)
+        try:
+            yield
+        except TimeoutError:
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+            raise
+        finally:
+            with contextlib.suppress(OSError):  # It may be closed by now.
+                sock.settimeout(usual)
 
     def own_channels(self) -> list[Any]:
         return [each for each in list((self.channels or {}).values()) if isinstance(each, Channel)]
@@ -55,6 +85,7 @@ class Connection(pyamqp.Connection):  # type: ignore[misc]
 class Transport(BrokerTransport, ReportsLostConnection, pyamqp.Transport):  # type: ignore[misc]
     """What kombu opens for the URL of a RabbitMQ that is shared with PHP."""
 
+    implements = pyamqp.Transport.implements.extend(batch_publish=True)
     connection_errors = (*pyamqp.Transport.connection_errors, StoreUnavailable)
     recoverable_connection_errors = (*pyamqp.Transport.recoverable_connection_errors, StoreUnavailable)
 
@@ -72,7 +103,15 @@ class Transport(BrokerTransport, ReportsLostConnection, pyamqp.Transport):  # ty
             **{name: value for name, value in given.items() if name in passed},
         )
         connection.client = self.client
-        connection.connect()
+        try:
+            connection.connect()
+        except (amqp.AMQPError, OSError) as error:
+            connection.collect()
+            refusal = as_refusal(error, connection.host)
+            # Celery would try again for ever. With several URLs, another server may accept our TLS.
+            if refusal and not (isinstance(error, OSError) and self.client.alt):
+                raise refusal from error
+            raise
         return connection
 
     def close_connection(self, connection: Connection) -> None:
@@ -80,15 +119,18 @@ class Transport(BrokerTransport, ReportsLostConnection, pyamqp.Transport):  # ty
             for channel in connection.own_channels():
                 with contextlib.suppress(*self.connection_errors):
                     channel.hand_back()
-            super().close_connection(connection)
+            with connection.answering_in_time():
+                super().close_connection(connection)
         finally:
             self.on_connection_lost(connection)
 
     def on_connection_lost(self, connection: Connection) -> None:
+        connection.settler.detach()
         connection.broker.close()
 
     def drain_events(self, connection: Connection, **options: Any) -> Any:
-        connection.settler.retry_if_due()
+        if connection.settler.retry_if_due():
+            return None
         return super().drain_events(connection, **options)
 
     def register_with_event_loop(self, connection: Connection, loop: Any) -> None:
@@ -97,9 +139,8 @@ class Transport(BrokerTransport, ReportsLostConnection, pyamqp.Transport):  # ty
 
     def qos_semantics_matches_spec(self, connection: Connection) -> bool:
         """False makes Celery ask for one prefetch limit across queues, which a quorum queue refuses."""
-        return connection.destinations.has_quorum_queues or bool(
-            super().qos_semantics_matches_spec(connection)
-        )
+        is_refused = connection.destinations.has_quorum_queues or connection.limits.refuses_shared_prefetch
+        return is_refused or bool(super().qos_semantics_matches_spec(connection))
 
     @property
     def default_connection_params(self) -> dict[str, Any]:

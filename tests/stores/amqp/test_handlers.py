@@ -40,6 +40,7 @@ JOBS = {"priorities": {100: "jobs"}}
     ],
 )
 def test_phps_message_is_run_retried_and_failed(project, rabbit, style, scheme, options):
+    rabbit.require_style(style)
     project.write_app(APP, rabbit.url(scheme), JOBS | options)
     worker = project.worker(pool="prefork")
     rabbit.publish("jobs", b"secret")

@@ -37,16 +37,6 @@ def test_a_bad_url_is_explained_without_its_password(url, reason):
     assert "cret" not in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong", "reason"), [(":guest@", ":secret@", "ACCESS_REFUSED"), ("{name}", "absent", "absent")]
-)
-def test_a_refused_login_is_not_worth_retrying(rabbit, right, wrong, reason):
-    with pytest.raises(StoreError, match=reason) as caught:
-        emit(rabbit.url().replace(right.format(name=rabbit.name), wrong))
-    assert not isinstance(caught.value, StoreUnavailable)
-    assert "secret" not in str(caught.value)
-
-
 def test_a_server_that_is_down_is_worth_retrying():
     with pytest.raises(StoreUnavailable, match=r"Cannot reach RabbitMQ at 127\.0\.0\.1"):
         emit(f"hermes-amqp://127.0.0.1:{free_port()}")

@@ -7,7 +7,7 @@ import kombu
 import pytest
 
 from kombu_hermes import Emitter, UnknownPriority
-from kombu_hermes.transport.amqp import channel
+from kombu_hermes.transport.amqp import intake
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
@@ -92,7 +92,7 @@ def test_a_rejected_message_goes_back_or_to_failed(rabbit, connect, emitter):
 
 def test_a_message_stays_if_failed_cannot_take_it(rabbit, connect, caplog):
     full = {"x-max-length": 0, "x-overflow": "reject-publish"}
-    rabbit.channel().queue_declare("normal-failed", auto_delete=False, arguments=full)
+    rabbit.channel().queue_declare("normal-failed", durable=True, auto_delete=False, arguments=full)
     with connect() as connection, connection.SimpleQueue("normal") as queue:
         rabbit.publish("normal", b"bad")
         queue.put(["good"])
@@ -135,7 +135,7 @@ def test_a_count_of_version_1_is_read(rabbit, connect, emitter):
 
 
 def test_a_backlog_that_is_all_redelivered_is_not_all_sent_round(rabbit, connect, emitter, monkeypatch):
-    monkeypatch.setattr(channel, "_LONGEST_CRASH", 2)
+    monkeypatch.setattr(intake, "_LONGEST_CRASH", 2)
     for number in range(5):
         emitter.emit("job", [number])
     with rabbit.channel() as holder:

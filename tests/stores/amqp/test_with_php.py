@@ -30,6 +30,7 @@ def settings(rabbit, style):
 
 def emit(rabbit, style, **when):
     url, options = settings(rabbit, style)
+    rabbit.require_style(style)
     with Emitter(url, **options) as emitter:
         return emitter.emit("jobs", PAYLOAD, **when)
 

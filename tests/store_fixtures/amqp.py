@@ -39,10 +39,13 @@ max_message_size = 4194304
 log.console = true
 log.file = false
 """
-#: The defaults of RabbitMQ 4.3. Releases from 3.13 obey this, and older ones ignore it.
-ADVANCED = (
-    "[{rabbit, [{permit_deprecated_features, #{transient_nonexcl_queues => false, global_qos => false}}]}]."
-)
+#: The defaults of RabbitMQ 4.3, which releases before 3.13 ignore, and a quick second try for dead letters.
+ADVANCED = """\
+[{rabbit, [
+    {permit_deprecated_features, #{transient_nonexcl_queues => false, global_qos => false}},
+    {dead_letter_worker_publisher_confirm_timeout, 500}
+]}].
+"""
 
 
 class RabbitServer(contextlib.ExitStack):

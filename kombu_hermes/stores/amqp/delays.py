@@ -44,13 +44,14 @@ def declare_rung(channel: amqp.Channel, topology: Topology, queue: str, rung: in
         arguments["x-dead-letter-exchange"] = (
             topology.route(queue).exchange if topology.is_broadcast(queue) else ""
         )
-    if topology.is_quorum(queue):
+    if topology.has_quorum_delays(queue):
         arguments |= {
             "x-queue-type": "quorum",
             "x-dead-letter-strategy": "at-least-once",
             "x-overflow": "reject-publish",  # Which at-least-once requires.
         }
-    with explaining_406(name, "It holds delayed messages. Once it is empty, delete it."):
+    advice = "It holds delayed messages. Give every program the same quorum_delays, or delete it once empty."
+    with explaining_406(name, advice):
         channel.queue_declare(name, durable=True, auto_delete=False, arguments=arguments)
         channel.exchange_declare(name, "headers", durable=True, auto_delete=False, arguments=passing)
     channel.queue_bind(name, name, arguments={"x-match": "all", rung_header(rung): True})

@@ -29,6 +29,8 @@ class ConnectionOptions(Options):
 
     ssl: Mapping[str, Any] | None = option(None, _ssl)
     login_method: str = option("PLAIN", _login_method)
+    #: Delay queues are quorum queues, which keep a due message until its queue has taken it.
+    quorum_delays: bool = option(False, flag)
 
 
 @dataclass(frozen=True)

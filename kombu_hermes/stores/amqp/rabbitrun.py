@@ -113,4 +113,5 @@ class RabbitRunStore(AmqpStore):
 
     @staticmethod
     def _topology_for(options: Options) -> Topology:
+        assert isinstance(options, RabbitRunOptions)
         return RabbitRunTopology(options)

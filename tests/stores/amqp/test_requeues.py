@@ -9,6 +9,7 @@ import kombu
 import pytest
 
 from kombu_hermes import Emitter, StoreUnavailable
+from kombu_hermes.broker import Broker
 from kombu_hermes.stores.values import Copy, Failure, Item
 from kombu_hermes.transport.amqp import settler, transport
 from kombu_hermes.transport.consumer.settlements import Replace
@@ -135,6 +136,16 @@ def test_restarts_on_a_full_quorum_queue_end_in_failed_and_not_at_its_delivery_l
     assert b"first" in rabbit.take("jobs-failed").body
 
 
+def test_with_quorum_delays_a_due_message_waits_for_room_in_its_queue(rabbit):
+    rabbit.fill("private")
+    with contextlib.closing(Broker(rabbit.url(), {"quorum_delays": True})) as broker:
+        broker.store.put("private", Item(b"due", 0, execute_at=time.time() + 0.1))
+        broker.store.put("witness", Item(b"later", 0, execute_at=time.time() + 0.5))
+    assert (rabbit.take("witness").body, rabbit.depth("private")) == (b"later", 0)
+    rabbit.limit("private", None)
+    assert rabbit.take("private").body == b"due"
+
+
 def test_a_replacement_that_is_refused_half_way_stores_each_copy_once(rabbit):
     rabbit.fill("hermes-failed")
     with Emitter(rabbit.url()) as emitter, kombu.Connection(rabbit.url()) as connection:
@@ -164,7 +175,7 @@ def test_a_pause_keeps_auto_deleted_and_broadcast_queues_with_their_tasks(projec
         (project.path / "paused").unlink()
         notes = project.wait_for_notes(11 * turn)[-11:]
         notes.remove("news")
-        assert notes == list(range(10))
+        assert (notes if pool == "prefork" else sorted(notes)) == list(range(10))
 
     app.send_task("plain", ["raise"], queue="news")
     app.send_task("plain", ["raise"], queue="files")

@@ -79,7 +79,7 @@ def test_messages_outlast_a_full_forward_queue_and_a_full_failed_queue(project, 
     rabbit.set_policy("hermes", {"delivery-limit": 2})
     for queue in ("for_php", "hermes-failed"):
         rabbit.fill(queue)
-    project.write_app(APP, rabbit.url(), {"durable": True}, worker_prefetch_multiplier=2)
+    project.write_app(APP, rabbit.url(), {"durable": True}, worker_prefetch_multiplier=5)
     with Emitter(rabbit.url()) as emitter:
         emitter.emit("job", ["raise"])
         for number in range(5):

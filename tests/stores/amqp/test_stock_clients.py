@@ -40,7 +40,7 @@ def stock(rabbit):
     ("settings", "pool"),
     [
         pytest.param({}, "threads", marks=pytest.mark.smoke),
-        ({"task_protocol": 1}, "solo"),
+        pytest.param({"task_protocol": 1}, "solo", marks=pytest.mark.long),
         pytest.param(
             {"task_serializer": "pickle", "task_compression": "gzip"}, "prefork", marks=pytest.mark.long
         ),

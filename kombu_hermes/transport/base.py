@@ -10,6 +10,7 @@ from kombu import Connection
 from kombu_hermes.broker import Broker
 from kombu_hermes.schemes import SCHEMES
 from kombu_hermes.transport.patches.kombu import keep_urls_whole_on_failover
+from kombu_hermes.transport.settings import apply_settings
 from kombu_hermes.urls import hide_password
 
 
@@ -29,7 +30,7 @@ class BrokerTransport:
     @functools.cached_property
     def broker(self) -> Broker:
         """Checks the URL and the options, with no I/O."""
-        return Broker(self.broker_url(), self.broker_options())
+        return Broker(*apply_settings(self.client, self.broker_url(), self.broker_options()))
 
     def broker_url(self) -> str:
         return str(self.client.hostname)

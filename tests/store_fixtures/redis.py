@@ -1,4 +1,4 @@
-import contextlib
+import os
 
 import pytest
 
@@ -6,13 +6,15 @@ from tests.store_fixtures import Backend
 from tests.support.processes import Process, free_port, require
 
 BACKENDS = [Backend("redis", lacks=frozenset({"ordered"})), Backend("redis_zset")]
+#: A program's name or path. Another build of Redis, or valkey-server, can take the place of Debian's.
+SERVER = os.environ.get("HERMES_TEST_REDIS_SERVER") or "redis-server"
 
 
 class RedisServer:
-    """Debian's redis-server on a free loopback port. ``settings`` are its command-line options."""
+    """The server on a free loopback port. ``settings`` are its command-line options."""
 
     def __init__(self, directory, *settings):
-        require("redis-server")
+        require(SERVER)
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
         self.port = free_port()
@@ -21,7 +23,7 @@ class RedisServer:
 
     def command(self):
         basics = ("--port", self.port, "--bind", "127.0.0.1", "--dir", self.directory, "--save", "")
-        return ("redis-server", *basics, *self._settings)
+        return (SERVER, *basics, *self._settings)
 
     def start(self):
         """Start, or start again on the same port and directory."""
@@ -33,13 +35,16 @@ class RedisServer:
         import redis
 
         probe = redis.Connection(host="127.0.0.1", port=self.port, protocol=2)
-        with contextlib.suppress(redis.ConnectionError), contextlib.ExitStack() as stack:
-            stack.callback(probe.disconnect)
+        try:
             probe.send_command("PING")
-            with contextlib.suppress(redis.AuthenticationError):
-                probe.read_response()
-            return True
-        return False
+            probe.read_response()
+        except redis.AuthenticationError:  # Valkey asks for the password while redis-py is still connecting.
+            pass
+        except redis.ConnectionError:
+            return False
+        finally:
+            probe.disconnect()
+        return True
 
     def kill(self):
         self.process.kill()

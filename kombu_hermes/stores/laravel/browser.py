@@ -7,10 +7,9 @@ from kombu_hermes.formats.laravel import replayable
 from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.keys import KeyMap
-from kombu_hermes.stores.redis.client import Argument, Client
+from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.pages import follow, list_pages
 from kombu_hermes.stores.values import Claim, Failure, State, Stored
-
-_PAGE = 100
 
 
 class LaravelBrowser(Browser):
@@ -59,16 +58,9 @@ class LaravelBrowser(Browser):
         return bool(self._client.run(steps.PICK, self._keys.of(stored.queue), arguments))
 
     def _ready(self, queue: str) -> Iterator[Stored]:
-        keys = self._keys.of(queue)
-        resume: tuple[Argument, ...] = ()
-        # Counted first, so that a busy producer cannot keep the scan going for ever.
-        for _ in range(0, self._client.call(b"LLEN", keys.ready), _PAGE):
-            start, jobs = self._client.run(steps.PAGE, keys, (_PAGE + 1, *resume))
-            for job in jobs[:_PAGE]:
+        for page in list_pages(self._client, self._keys.of(queue).ready):
+            for job in page:
                 yield Stored(queue, State.READY, marks.presented(job), job)
-            if len(jobs) <= _PAGE:
-                return
-            resume = (start + _PAGE, jobs[_PAGE])
 
     def _scored(self, queue: str, state: State) -> Iterator[Stored]:
         keys = self._keys.of(queue)
@@ -90,10 +82,6 @@ class LaravelBrowser(Browser):
                 yield Stored(queue, State.FAILED, job, token, failure=Failure.from_bytes(reason or b""))
 
     def _pages(self, command: bytes, key: bytes) -> Iterator[dict[bytes, Any]]:
-        cursor = b"0"
-        while True:
-            cursor, flat = self._client.call(command, key, cursor, b"COUNT", _PAGE)
+        for flat in follow(lambda cursor, count: self._client.call(command, key, cursor, b"COUNT", count)):
             if flat:
                 yield dict(zip(flat[::2], flat[1::2], strict=True))
-            if cursor == b"0":
-                return

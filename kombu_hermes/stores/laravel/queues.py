@@ -1,13 +1,15 @@
 """The queue verbs, on the keys that Laravel shares."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from kombu_hermes.formats.laravel import fell_due
 from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.redis.client import Argument, Client, decode
+from kombu_hermes.stores.redis.scripts import repeat_briefly
 from kombu_hermes.stores.redis.waker import Waker
-from kombu_hermes.stores.redis.writes import Write, write_one
+from kombu_hermes.stores.redis.writes import Write, in_chunks, write_one
 from kombu_hermes.stores.values import Claim, Copy, Counts, Failure, Item
 
 
@@ -64,10 +66,10 @@ class LaravelQueues:
         for queue in queues:
             if not (fresh or self._waker.is_stirred([queue])):
                 continue
-            arguments = (*reservations.arguments(self._options), limit)
+            arguments = (*reservations.arguments(self._options, self._waker.holder_for(queue)), limit)
             taken, due_in = self._waker.look([queue], steps.CLAIM, self._keys.of(queue), arguments)
             if len(taken) < limit:
-                self._waker.rest([queue], due_in and float(due_in), found=bool(taken))
+                self._waker.rest([queue], float(due_in), found=bool(taken))
             if taken:
                 return [reservations.to_claim(self._options, queue, *each) for each in taken]
         return []
@@ -103,17 +105,26 @@ class LaravelQueues:
             self._client.run(steps.REPLACE, self._keys.of(claim.queue), arguments)
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
+        groups = defaultdict(list)
+        for claim in claims:
+            if claim.handle:
+                groups[claim.queue, reservations.lease_of(self._options, claim.handle.token)].append(claim)
         lost: list[Claim] = []
-        for queue in {claim.queue for claim in claims}:
-            ours = [claim for claim in claims if claim.queue == queue and claim.handle]
-            arguments = (self._options.visibility_timeout, *(claim.handle.member for claim in ours))
-            held = self._client.run(steps.RENEW, self._keys.of(queue), arguments)
-            lost += (claim for claim, is_held in zip(ours, held, strict=True) if not is_held)
+        for (queue, lease), group in groups.items():
+            for chunk in in_chunks(group, lambda claim: len(claim.handle.member)):
+                arguments = (lease, *(claim.handle.member for claim in chunk))
+                held = self._client.run(steps.RENEW, self._keys.of(queue), arguments)
+                lost += (claim for claim, is_held in zip(chunk, held, strict=True) if not is_held)
         return lost
 
     def maintain(self, queues: Sequence[str]) -> None:
-        for queue in queues:
-            self._client.run(steps.MAINTAIN, self._keys.of(queue), (self._options.visibility_timeout,))
+        pending, lease = list(queues), (self._options.lease_seconds,)
+
+        def tend_pending() -> bool:
+            pending[:] = [q for q in pending if self._client.run(steps.MAINTAIN, self._keys.of(q), lease)]
+            return bool(pending)
+
+        repeat_briefly(tend_pending)
 
     def watch(self, queue: str) -> None:
         keys = self._keys.of(queue)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from kombu_hermes.options import Options
 from kombu_hermes.stores.laravel import marks
 from kombu_hermes.stores.redis.client import Argument
+from kombu_hermes.stores.redis.options import ConnectionOptions
+from kombu_hermes.stores.redis.presence import GRACE
 from kombu_hermes.stores.values import Claim, Failure
 
 _UNREADABLE = 'The body is not a Laravel job: it is not a JSON object that names a "job"'
@@ -18,13 +20,20 @@ class Reservation(NamedTuple):
     token: bytes
 
 
-def new_token() -> str:
-    return secrets.token_hex(12)
+def new_token(holder: bytes = b"") -> str:
+    """One that starts with its holder has 28 digits, and any other 24. A job's number is added to it."""
+    return holder.decode() + secrets.token_hex(8 if holder else 12)
 
 
-def arguments(options: Options) -> tuple[Argument, ...]:
+def lease_of(options: ConnectionOptions, token: bytes | str) -> float:
+    """Laravel's pop knows no time of grace, so a token with a holder has it in its lease."""
+    return options.lease_seconds + (GRACE if len(token) >= 28 else 0)
+
+
+def arguments(options: ConnectionOptions, holder: bytes = b"") -> tuple[Argument, ...]:
     failures = (Failure(reason).to_bytes() for reason in (_too_large(options), _UNREADABLE))
-    return options.visibility_timeout, new_token(), options.max_message_bytes, *failures
+    token = new_token(holder)
+    return lease_of(options, token), token, options.max_message_bytes, *failures
 
 
 def to_claim(options: Options, queue: str, outcome: bytes, member: bytes) -> Claim:

@@ -1,10 +1,10 @@
 """The scripts: one for each step in a job's life."""
 
-from kombu_hermes.stores.redis.scripts import Script
+from kombu_hermes.stores.redis.scripts import BASICS, Script
 
 
 def _load(*names: str) -> Script:
-    return Script.load("kombu_hermes.stores.laravel", "common", *names)
+    return Script.load("kombu_hermes.stores.laravel", "common", *names, preamble=BASICS)
 
 
 BLOCK = _load("block")
@@ -15,7 +15,6 @@ DECLARE = _load("declare")
 FAIL = _load("fail")
 FORWARD = _load("forward")
 MAINTAIN = _load("migrate", "maintain")
-PAGE = _load("page")
 PICK = _load("pick")
 PURGE = _load("purge")
 PUT = _load("put")

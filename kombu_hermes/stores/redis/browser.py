@@ -1,15 +1,17 @@
 """Looks at messages where they lie in Redis."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.redis import steps
-from kombu_hermes.stores.redis.entries import SHARED_LANE, lane_and_body, new_place, new_token, to_claim
+from kombu_hermes.stores.redis.entries import SHARED_LANE, lane_and_body, new_token, to_claim
+from kombu_hermes.stores.redis.errors import WrongType
+from kombu_hermes.stores.redis.pages import follow, list_pages
+from kombu_hermes.stores.redis.producer import Producer
 from kombu_hermes.stores.values import Claim, Failure, State, Stored
 
-_PAGE = 100
 _HASH_ROLES = {State.BLOCKED: "blocked", State.IN_FLIGHT: "claims", State.FAILED: "failed"}
 
 
@@ -31,8 +33,10 @@ class RedisBrowser(Browser):
             yield from self._shared(queue, state)
         elif state is State.DELAYED:
             yield from self._entries(queue, state, "delayed")
-            sorted_layout = self._steps.options.layout == "zset"
-            yield from self._shared(queue, state) if sorted_layout else self._scheduled(queue)
+            if self._steps.options.layout == "zset":
+                yield from self._shared(queue, state)
+            if self._steps.options.has_schedule:
+                yield from self._scheduled(queue)
         else:
             yield from self._held(queue, state)
 
@@ -42,25 +46,31 @@ class RedisBrowser(Browser):
     def revive(self, stored: Stored) -> bool:
         if stored.state not in (State.DELAYED, State.FAILED):
             return False
-        return bool(self._run(steps.REVIVE, stored, new_place(stored.handle.lane)))
+        return bool(self._run(steps.REVIVE, stored, Producer(self._steps).place(stored.handle.lane)))
 
     def seize(self, stored: Stored) -> Claim | None:
         if stored.state is not State.READY:
             return None
         token = new_token()
-        entry = self._run(steps.SEIZE, stored, token, self._steps.options.visibility_timeout)
+        entry = self._run(steps.SEIZE, stored, token, self._steps.options.lease_seconds)
         return None if entry is None else to_claim(stored.queue, token, entry)
 
-    def _run(self, step: Any, stored: Stored, *arguments: bytes | float) -> Any:
+    def _run(self, step: steps.Step, stored: Stored, *arguments: bytes | float) -> Any:
         return self._steps.run(step, [stored.queue], stored.handle.role, stored.handle.member, *arguments)
 
     def _pages(self, queue: str, command: str, role: str) -> Iterator[list[bytes]]:
         key = getattr(self._steps.keys(queue), role)
-        return _follow(lambda cursor: self._steps.send(queue, (command, key, cursor, "COUNT", _PAGE)))
+        return follow(lambda cursor, count: self._steps.send(queue, (command, key, cursor, "COUNT", count)))
+
+    def _list(self, queue: str) -> Iterator[list[bytes]]:
+        try:
+            yield from list_pages(self._steps.client, self._steps.keys(queue).shared)
+        except WrongType as error:
+            raise self._steps.explain(error, [queue]) from error
 
     def _shared(self, queue: str, state: State) -> Iterator[Stored]:
-        if self._steps.options.layout == "set":
-            for page in self._pages(queue, "SSCAN", "shared"):
+        if (layout := self._steps.options.layout) != "zset":
+            for page in self._pages(queue, "SSCAN", "shared") if layout == "set" else self._list(queue):
                 yield from (Stored(queue, state, body, _Spot("shared", body)) for body in page)
             return
         now = self._steps.client.now()
@@ -71,7 +81,7 @@ class RedisBrowser(Browser):
                     yield Stored(queue, state, body, _Spot("shared", body), due)
 
     def _scheduled(self, queue: str) -> Iterator[Stored]:
-        for page in _follow(functools.partial(self._steps.run, steps.SCAN_SCHEDULED, [queue])):
+        for page in follow(functools.partial(self._steps.run, steps.SCAN_SCHEDULED, [queue])):
             for body, due in _pairs(page):
                 yield Stored(queue, State.DELAYED, body, _Spot("schedule", body), float(due))
 
@@ -97,15 +107,6 @@ class RedisBrowser(Browser):
 def _stored(queue: str, state: State, role: str, member: bytes, entry: bytes) -> Stored:
     lane, body = lane_and_body(entry)
     return Stored(queue, state, body, _Spot(role, member, lane), lane=0 if lane == SHARED_LANE else int(lane))
-
-
-def _follow(fetch: Callable[[bytes], Any]) -> Iterator[list[bytes]]:
-    cursor = b"0"
-    while True:
-        cursor, page = fetch(cursor)
-        yield page
-        if cursor == b"0":
-            return
 
 
 def _pairs(page: list[bytes]) -> Iterator[tuple[bytes, bytes]]:

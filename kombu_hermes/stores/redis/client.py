@@ -61,17 +61,11 @@ def _attempt(connection: AbstractConnection, commands: Sequence[Command]) -> lis
     return replies
 
 
-def evaluate(
-    connection: AbstractConnection,
-    script: Script,
-    keys: Command,
-    arguments: Command,
-    before: Sequence[Command] = (),
-) -> Any:
+def evaluate(connection: AbstractConnection, script: Script, keys: Command, arguments: Command) -> Any:
     """Run a script, sending its source only to a server that has not got it."""
     tail = (len(keys), *keys, *arguments)
     try:
-        return exchange(connection, [*before, (b"EVALSHA", script.sha, *tail)])[-1]
+        return exchange(connection, [(b"EVALSHA", script.sha, *tail)])[-1]
     except NoScriptError:
         return exchange(connection, [(b"EVAL", script.source, *tail)])[-1]
 

@@ -28,21 +28,23 @@ class Endpoint:
         if self._by_sentinel and not options.master_name:
             raise ConfigurationError(f"{first.scheme}:// needs the option 'master_name'")
         usual_port = 26379 if self._by_sentinel else 6379
-        self._addresses = [(part.hostname or "localhost", part.port or usual_port) for part in parts]
-        self._tls = _tls_arguments(options, wanted=first.scheme.endswith("rediss"))
+        self.addresses = [(part.hostname or "localhost", part.port or usual_port) for part in parts]
+        self.tls = _tls_arguments(options, wanted=first.scheme.endswith("rediss"))
 
         path = next((part.path for part in parts if part.path.strip("/")), "")
         database = path.strip("/") or "0"
-        self._socket_path = None
+        self.socket_path = None
         if not database.isdecimal():
-            if first.hostname or self._by_sentinel or self._tls is not None:
+            if first.hostname or self._by_sentinel or self.tls is not None:
                 raise ConfigurationError(
                     "The path of a Redis URL must be a database number. "
                     "A unix socket is written with no host, and takes no TLS"
                 )
-            self._socket_path, database = unquote(path), "0"
+            if first.port:
+                raise ConfigurationError("A unix socket has no port")
+            self.socket_path, database = unquote(path), "0"
         login = next((part for part in parts if part.username or part.password), first)
-        self._arguments: dict[str, Any] = {
+        self.arguments: dict[str, Any] = {
             "db": int(database) if options.virtual_host is None else options.virtual_host,
             "username": unquote(login.username or "") or None,
             "password": unquote(login.password or "") or None,
@@ -54,7 +56,7 @@ class Endpoint:
 
     def __str__(self) -> str:
         """For errors and logs: it holds no password."""
-        where = self._socket_path or ", ".join(f"{host}:{port}" for host, port in self._addresses)
+        where = self.socket_path or ", ".join(f"{host}:{port}" for host, port in self.addresses)
         return f"{self._options.master_name!r} (Sentinel {where})" if self._by_sentinel else where
 
     def open(self) -> AbstractConnection:
@@ -67,27 +69,27 @@ class Endpoint:
         return connection
 
     def _build(self) -> AbstractConnection:
-        if self._socket_path:
-            return redis.UnixDomainSocketConnection(self._socket_path, **self._arguments)  # type: ignore[abstract]
-        host, port = self._find_master() if self._by_sentinel else self._addresses[0]
-        arguments: dict[str, Any] = self._arguments | {
+        if self.socket_path:
+            return redis.UnixDomainSocketConnection(self.socket_path, **self.arguments)  # type: ignore[abstract]
+        host, port = self._find_master() if self._by_sentinel else self.addresses[0]
+        arguments: dict[str, Any] = self.arguments | {
             "host": host,
             "port": port,
             "socket_keepalive": self._options.socket_keepalive,
         }
         if self._options.socket_keepalive_options is not None:
             arguments["socket_keepalive_options"] = self._options.socket_keepalive_options
-        if self._tls is None:
+        if self.tls is None:
             return redis.Connection(**arguments)
         try:
-            return redis.SSLConnection(**arguments, **self._tls)
+            return redis.SSLConnection(**arguments, **self.tls)
         except TypeError as error:
             raise ConfigurationError(f"Bad value for the option 'ssl': {error}") from error
 
     def _find_master(self) -> tuple[str, int]:
         # redis.Sentinel would do, but its error prints each client, and some releases put the password there.
         answers = []
-        for address in self._addresses:
+        for address in self.addresses:
             try:
                 with self._sentinel(*address) as sentinel:
                     master = sentinel.sentinel_master(self._options.master_name)
@@ -99,7 +101,7 @@ class Endpoint:
             elif master["num-other-sentinels"] < self._options.min_other_sentinels:
                 answers.append("it sees fewer than min_other_sentinels")
             else:
-                self._addresses = [address, *(each for each in self._addresses if each != address)]
+                self.addresses = [address, *(each for each in self.addresses if each != address)]
                 return master["ip"], master["port"]
         raise StoreUnavailable(f"Found no Redis master {self}: {'; '.join(answers)}")
 

@@ -43,8 +43,8 @@ def moment_of(place: bytes) -> float | None:
     return None if score <= 0 else score * 1e10 if score < 1 else score
 
 
-def new_entry(lane: bytes, body: bytes, due: float | None = None, crashes: int = 0) -> bytes:
-    return b" ".join((new_place(lane, due), lane, b"%d" % crashes if crashes else _NEVER_DELIVERED, body))
+def join(place: bytes, lane: bytes, body: bytes, crashes: int = 0) -> bytes:
+    return b" ".join((place, lane, b"%d" % crashes if crashes else _NEVER_DELIVERED, body))
 
 
 def lane_and_body(entry: bytes) -> tuple[bytes, bytes]:

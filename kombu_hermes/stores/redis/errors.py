@@ -16,6 +16,10 @@ class WrongType(StoreError):
     """A key holds another kind of value. The store knows its keys, and so can name the cause."""
 
 
+class NewRoute(StoreError):
+    """A script needs keys that it was not given: see lua/routes.lua."""
+
+
 def translate(error: redis.RedisError, where: object) -> StoreError:
     # The reply to an unknown command quotes its arguments, which may be a body. The cause is logged too.
     said = str(error).partition(", with args beginning")[0]
@@ -28,6 +32,8 @@ def translate(error: redis.RedisError, where: object) -> StoreError:
         return StoreUnavailable(f"Cannot reach Redis at {where}: {said}")
     if isinstance(error, (exceptions.ReadOnlyError, exceptions.MasterDownError)) or _PASSING.search(said):
         return StoreUnavailable(f"Redis at {where} cannot serve for now: {said}")
+    if said.startswith("NEWROUTE"):
+        return NewRoute(said)
     if "WRONGTYPE" in said:
         return WrongType(f"A key in Redis at {where} holds the wrong kind of value")
     if re.search(r"(unknown|unsupported|run the).*\beval(sha)?\b", said, re.IGNORECASE):

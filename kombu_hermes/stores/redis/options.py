@@ -7,6 +7,21 @@ from typing import Any
 
 from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.options import Options, flag, option, positive_seconds, seconds, text
+from kombu_hermes.stores.redis.layouts import advice_for
+from kombu_hermes.stores.redis.presence import DEFAULT_LEASE
+
+
+class _Seconds(float):
+    """A default, which can be told from the same number when a user gives it."""
+
+
+class _Name(str):
+    """A default, which can be told from the same text when a user gives it."""
+
+
+_USUAL_TIMEOUT: float = _Seconds(30)
+_USUAL_LAYOUT: str = _Name("set")
+_USUAL_SCHEDULE: str = _Name("hermes_schedule")
 
 
 def _whole_number(value: Any) -> int:
@@ -56,8 +71,10 @@ def _tls_settings(value: Any) -> dict[str, Any] | None:
 
 
 def _layout(value: Any) -> str:
-    if value not in ("set", "zset"):
-        raise ValueError("expected set or zset")
+    if value in ("stream", "streams"):
+        raise ValueError(advice_for("stream"))
+    if value not in ("set", "zset", "list"):
+        raise ValueError("expected set, zset or list")
     return str(value)
 
 
@@ -65,11 +82,11 @@ def _layout(value: Any) -> str:
 class ConnectionOptions(Options):
     """What any store on Redis takes, under kombu's names."""
 
-    visibility_timeout: float = option(30.0, seconds)
+    visibility_timeout: float = option(_USUAL_TIMEOUT, seconds)
     global_keyprefix: str = option("", text)
     virtual_host: int | None = option(None, _whole_number)
     client_name: str | None = option(None, _name)
-    health_check_interval: float = option(25.0, positive_seconds)
+    health_check_interval: float = option(25.0, seconds)
     socket_timeout: float = option(10.0, positive_seconds)
     socket_connect_timeout: float = option(5.0, positive_seconds)
     socket_keepalive: bool = option(True, flag)
@@ -86,12 +103,26 @@ class ConnectionOptions(Options):
     ssl_keyfile: str | None = option(None, _name)
     ssl: Mapping[str, Any] | None = option(None, _tls_settings, in_url=False)
 
+    @property
+    def spares_stalled_workers(self) -> bool:
+        """Whether a lapsed lease waits for a worker that is still connected: see presence.py."""
+        return isinstance(self.visibility_timeout, _Seconds)
+
+    @property
+    def lease_seconds(self) -> float:
+        return DEFAULT_LEASE if self.spares_stalled_workers else self.visibility_timeout
+
 
 @dataclass(frozen=True)
 class RedisOptions(ConnectionOptions):
-    layout: str = option("set", _layout)
-    schedule_key: str = option("hermes_schedule", _name)
+    layout: str = option(_USUAL_LAYOUT, _layout)
+    schedule_key: str = option(_USUAL_SCHEDULE, _name)
     stats_key: str | None = option(None, _name)
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether PHP keeps delayed messages in ``schedule_key``."""
+        return self.layout == "set" or not isinstance(self.schedule_key, _Name)
 
     def __post_init__(self) -> None:
         if self.stats_key and self.layout != "zset":

@@ -1,5 +1,6 @@
 """The Store on Hermes's Redis keys. Each change to a message is one command or one script, and so atomic."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,16 +17,16 @@ from kombu_hermes.stores.redis.client import Client, decode
 from kombu_hermes.stores.redis.entries import (
     SHARED_LANE,
     moment_of,
-    new_entry,
-    new_place,
     new_token,
     to_claim,
 )
 from kombu_hermes.stores.redis.errors import WrongType
 from kombu_hermes.stores.redis.lines import RedisLines
 from kombu_hermes.stores.redis.options import RedisOptions
+from kombu_hermes.stores.redis.pages import follow
 from kombu_hermes.stores.redis.producer import Producer, future_due
 from kombu_hermes.stores.redis.records import RedisRecords
+from kombu_hermes.stores.redis.scripts import repeat_briefly
 from kombu_hermes.stores.redis.shutdown import KeySignal
 from kombu_hermes.stores.redis.waker import Waker
 from kombu_hermes.stores.redis.writes import Write, write_many, write_one
@@ -48,7 +49,6 @@ class RedisStore(Store):
         self._waker = waker or Waker(self._client)
         self._steps = steps.Steps(self._client, self._options)
         self._producer = Producer(self._steps)
-        self._sorted = self._options.layout == "zset"
 
     @property
     def records(self) -> Records:
@@ -71,7 +71,7 @@ class RedisStore(Store):
     def checks(self, users: Sequence[str]) -> Checks:
         options = self._options
         kinds = dict.fromkeys(options.shared_queues(), options.layout)
-        if not self._sorted:
+        if options.has_schedule:
             kinds[options.schedule_key] = "zset"
         return checks(self._client, kinds, StrayAdvice(options, kinds).advice)
 
@@ -104,11 +104,9 @@ class RedisStore(Store):
 
     def purge(self, queue: str) -> int:
         """In bounded steps, so that Redis serves others meanwhile."""
-        total, cursor, more = 0, b"0", not self._sorted
-        # The schedule first: what a worker promotes meanwhile is then caught below.
-        while more:
-            cursor, count = self._steps.run(steps.PURGE_SCHEDULED, [queue], cursor)
-            total, more = total + int(count), cursor != b"0"
+        total = 0
+        if self._options.has_schedule:  # It goes first: what a worker promotes meanwhile is caught below.
+            total = sum(follow(functools.partial(self._steps.run, steps.PURGE_SCHEDULED, [queue])))
         while True:
             count, more = self._steps.run(steps.PURGE, [queue])
             total += int(count)
@@ -137,7 +135,7 @@ class RedisStore(Store):
             raise self._steps.explain(error, list(dict(entries))) from error
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
-        entry = new_entry(self._producer.lane(queue, item), item.body)
+        entry = self._producer.entry(queue, item)
         self._steps.run(steps.PUT_FAILED, [queue], queue, new_token(), entry, failure.to_bytes())
 
     # Consuming
@@ -145,20 +143,19 @@ class RedisStore(Store):
     def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
         if limit < 1 or not queues or not (fresh or self._waker.is_stirred(queues)):
             return []
-        batch = new_token()
+        holder = self._waker.holder_for(queues[0])
+        batch = b"%b-%b" % (holder, new_token()) if holder else new_token()
         # Lua passes a whole batch to one command, and its stack is small.
-        inputs = self._steps.inputs(queues, min(limit, 1000), batch, self._options.visibility_timeout)
-        try:
-            due_in, *taken = self._waker.look(queues, steps.CLAIM, *inputs)
-        except WrongType as error:
-            raise self._steps.explain(error, queues) from error
+        arguments = (min(limit, 1000), batch, self._options.lease_seconds)
+        look = functools.partial(self._waker.look, queues)
+        due_in, *taken = self._steps.run(steps.CLAIM, queues, *arguments, by=look)
         claims = [
             to_claim(queue, b"%b.%d" % (batch, number), entry)
             for queue, entries in zip(queues, taken, strict=True)
             for number, entry in enumerate(entries, 1)
         ]
         if due_in:
-            self._waker.rest(queues, due_in / 1000 if due_in > 0 else None, found=bool(claims))
+            self._waker.rest(queues, due_in / 1000, found=bool(claims))
         return claims
 
     def ack(self, claim: Claim) -> None:
@@ -172,14 +169,16 @@ class RedisStore(Store):
         self._steps.run(steps.FAIL, [claim.queue], claim.handle, failure.to_bytes())
 
     def forward(self, claim: Claim, queue: str) -> None:
-        self._steps.run(steps.FORWARD, [claim.queue, queue], claim.handle, queue, new_place(SHARED_LANE))
+        self._steps.run(
+            steps.FORWARD, [claim.queue, queue], claim.handle, queue, self._producer.place(SHARED_LANE)
+        )
 
     def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
         arguments: list[bytes] = []
         for each in copies:
             due = None if each.failure else future_due(each.item)
             arguments += (
-                new_entry(self._producer.lane(claim.queue, each.item), each.item.body, due, each.crashes),
+                self._producer.entry(claim.queue, each.item, due, each.crashes),
                 b"" if due is None else b"%r" % due,
                 each.failure.to_bytes() if each.failure else b"",
             )
@@ -192,14 +191,13 @@ class RedisStore(Store):
         lost = {
             (queue, token)
             for queue, held in tokens.items()
-            for token in self._steps.run(steps.RENEW, [queue], self._options.visibility_timeout, *held)
+            for token in self._steps.run(steps.RENEW, [queue], self._options.lease_seconds, *held)
         }
         return [claim for claim in claims if (claim.queue, claim.handle) in lost]
 
     def maintain(self, queues: Sequence[str]) -> None:
-        more = bool(queues)
-        while more:
-            more = self._steps.run(steps.MAINTAIN, queues)
+        if queues:
+            repeat_briefly(lambda: self._steps.run(steps.MAINTAIN, queues))
 
     # Waking
 

@@ -1,5 +1,10 @@
-"""CLIENT TRACKING: Redis reports the next change, by any client, to each key that we have read."""
+"""CLIENT TRACKING: Redis reports the next change, by any client, to each key that we have read.
 
+A claim's script reads its keys last, so no write can fall between the look and the watch. Our own changes
+are not reported, which spares a second look after each message.
+"""
+
+import math
 import os
 import time
 
@@ -19,8 +24,8 @@ class Tracking:
     """Two connections: the keys read on ``reader`` are reported on the other. Errors are redis-py's."""
 
     def __init__(self, endpoint: Endpoint, ping_interval: float) -> None:
-        self._ping_interval = ping_interval
-        self._next_ping = time.monotonic() + ping_interval
+        self._ping_interval = ping_interval or math.inf
+        self._next_ping = time.monotonic() + self._ping_interval
         self._owes_pong = False
         self._opened: list[AbstractConnection] = []
         try:
@@ -40,9 +45,14 @@ class Tracking:
             listener_id, _ = exchange(
                 self._listener, [("CLIENT", "ID"), ("SUBSCRIBE", "__redis__:invalidate")]
             )
-            exchange(self.reader, [("CLIENT", "TRACKING", "ON", "REDIRECT", listener_id)])
+            exchange(self.reader, [("CLIENT", "TRACKING", "ON", "REDIRECT", listener_id, "NOLOOP")])
         except (redis.ResponseError, redis.ConnectionError) as error:  # Some proxies refuse by hanging up.
             raise TrackingRefused(str(error)) from error
+
+    def show_presence(self, channel: bytes) -> None:
+        """Raises ResponseError unless this user may both subscribe and ask who has: see presence.py."""
+        exchange(self.reader, [("PUBSUB", "NUMSUB", channel)])
+        exchange(self._listener, [("SUBSCRIBE", channel)])
 
     def duplicate_descriptor(self) -> int:
         """A descriptor, for the caller to close, that is readable while there are reports."""

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,15 +16,25 @@ import redis
 from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.stores.redis.client import Client, Command, evaluate
 from kombu_hermes.stores.redis.errors import translate
-from kombu_hermes.stores.redis.scripts import Script
+from kombu_hermes.stores.redis.presence import channel_of, new_holder
+from kombu_hermes.stores.redis.scripts import HORIZON, Script
 from kombu_hermes.stores.redis.tracking import Tracking, TrackingRefused
 
 logger = logging.getLogger("kombu_hermes")
 
-#: Redis says nothing when it drops the reader, and with it the tracking. Only a look finds that out.
+#: Redis says nothing when it drops the reader, and with it the tracking. Only a look, at any queue, shows it.
 LONGEST_TRACKED_SLEEP = 5.0
 SHORTEST_POLL = 0.005
 ASK_AGAIN_AFTER = 60.0
+
+_NO_TRACKING = (
+    "Redis at %s refuses CLIENT TRACKING, so idle queues are polled, a message can wait up to "
+    "polling_interval, and a task that holds the GIL for 15 seconds may run twice: %s"
+)
+_NO_PRESENCE = (
+    "Redis at %s hides whether this worker is connected, so a task that holds the GIL for 15 seconds may "
+    "run twice. Allow &kombu_hermes:* and +pubsub|numsub, or set visibility_timeout: %s"
+)
 
 
 @dataclass(slots=True)
@@ -45,18 +56,29 @@ class Waker:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._watches: dict[str, _Watch] = {}
+        self._watches_by_key: dict[bytes, _Watch] = {}
+        self._holder = new_holder()
+        self._shows_presence = client.options.spares_stalled_workers
+        self._check_at = math.inf
         self._tracking: Tracking | None = None
         self._ask_at = 0.0
         # The newest is the listener's. The one before stays open, so that an event loop can still
         # unregister it, and never mistakes a new socket for an old one of the same number.
         self._descriptors: list[int] = []
+        _WAKERS.add(self)
 
     def watch(self, queue: str, keys: Sequence[bytes]) -> None:
         """A change to any of these keys stirs the queue. No I/O."""
-        self._watches[queue] = _Watch(keys)
+        self._watches[queue] = watch = _Watch(keys)
+        self._watches_by_key.update(dict.fromkeys(keys, watch))
 
     def unwatch(self, queue: str) -> None:
-        self._watches.pop(queue, None)
+        for key in watch.keys if (watch := self._watches.pop(queue, None)) else ():
+            self._watches_by_key.pop(key, None)
+
+    def holder_for(self, queue: str) -> bytes:
+        """What the tokens of the next look start with, or nothing if they get no grace: see presence.py."""
+        return self._holder if self._shows_presence and queue in self._watches else b""
 
     def fileno(self) -> int | None:
         return self._descriptors[-1] if self._tracking else None
@@ -69,10 +91,9 @@ class Waker:
         except redis.RedisError:
             self._lose_tracking()  # The next look connects again, or says why it cannot.
             return
-        if changed != []:
-            for watch in self._watches.values():
-                if changed is None or any(key in changed for key in watch.keys):
-                    watch.quiet_until = 0.0
+        for key in self._watches_by_key if changed is None else changed:
+            if watch := self._watches_by_key.get(key):
+                watch.quiet_until = 0.0
 
     def is_stirred(self, queues: Sequence[str]) -> bool:
         """Whether any of these queues may hold a due message. One that is not watched always may."""
@@ -82,16 +103,25 @@ class Waker:
         return min(max(self._quiet_until(queues) - time.monotonic(), 0.0), self._longest_sleep())
 
     def look(self, queues: Sequence[str], script: Script, keys: Command, arguments: Command) -> Any:
-        """Run a script as ``Client.run`` does. Any change to the queues from then on will be reported."""
-        watched: list[bytes] = []
+        """Run a script as ``Client.run`` does. The next change to each key that it reads last is reported."""
+        try:
+            return self._look(queues, script, keys, arguments)
+        except StoreUnavailable:
+            # It may have claimed messages that nobody knows of. Under a new name, those get no grace.
+            self._lose_tracking()
+            self._holder = new_holder()
+            raise
+
+    def _look(self, queues: Sequence[str], script: Script, keys: Command, arguments: Command) -> Any:
+        is_watched = False
         for queue in queues:
             if watch := self._watches.get(queue):
-                watch.quiet_until = 0.0
-                watched += watch.keys
+                watch.quiet_until, is_watched = 0.0, True
         try:
-            if watched and (tracking := self._tracking or self._start_tracking()):
+            if is_watched and (tracking := self._tracking or self._start_tracking()):
+                self._check_at = time.monotonic() + LONGEST_TRACKED_SLEEP
                 try:
-                    return evaluate(tracking.reader, script, keys, arguments, [(b"EXISTS", *watched)])
+                    return evaluate(tracking.reader, script, keys, arguments)
                 except (redis.ConnectionError, redis.ReadOnlyError):
                     self._lose_tracking()
                     script = script.resent
@@ -101,10 +131,7 @@ class Waker:
                     self._lose_tracking()
                     raise
         except redis.RedisError as error:
-            translated = translate(error, self._client.endpoint)
-            if isinstance(translated, StoreUnavailable):
-                self._lose_tracking()
-            raise translated from error
+            raise translate(error, self._client.endpoint) from error
         return self._client.run(script, keys, arguments)
 
     def rest(self, queues: Sequence[str], due_in: float | None = None, *, found: bool = False) -> None:
@@ -113,13 +140,14 @@ class Waker:
         for queue in queues:
             if watch := self._watches.get(queue):
                 watch.poll = SHORTEST_POLL if found else min(watch.poll * 2, self._longest_sleep())
-                sleep = LONGEST_TRACKED_SLEEP if self._tracking else watch.poll
+                sleep = HORIZON if self._tracking else watch.poll
                 watch.quiet_until = now + (sleep if due_in is None else min(sleep, due_in))
                 if self._tracking is None and now >= self._ask_at:
                     watch.quiet_until = 0.0  # Tracking was lost, not refused: the next look restores it.
 
     def close(self) -> None:
         self._lose_tracking()
+        self._holder = new_holder()
         while self._descriptors:
             with contextlib.suppress(OSError):
                 os.close(self._descriptors.pop())
@@ -128,10 +156,13 @@ class Waker:
         return LONGEST_TRACKED_SLEEP if self._tracking else self._client.options.polling_interval
 
     def _quiet_until(self, queues: Sequence[str]) -> float:
-        watches = self._watches
-        return min(
-            (watches[each].quiet_until if each in watches else 0.0 for each in queues), default=math.inf
-        )
+        soonest = self._check_at
+        for queue in queues:
+            if (watch := self._watches.get(queue)) is None:
+                return 0.0
+            if watch.quiet_until < soonest:
+                soonest = watch.quiet_until
+        return soonest
 
     def _start_tracking(self) -> Tracking | None:
         if time.monotonic() < self._ask_at:
@@ -141,14 +172,29 @@ class Waker:
         except TrackingRefused as refusal:
             self._client.check()  # If the server went away just then, it refused nothing.
             self._ask_at = time.monotonic() + ASK_AGAIN_AFTER
-            _say_once(str(self._client.endpoint), str(refusal).partition(", with args")[0])
+            self._shows_presence = False
+            _say_once(_NO_TRACKING, str(self._client.endpoint), str(refusal).partition(", with args")[0])
             return None
+        self._shows_presence = self._client.options.spares_stalled_workers and self._show(self._tracking)
         self._descriptors.append(self._tracking.duplicate_descriptor())
         if len(self._descriptors) > 2:
             os.close(self._descriptors.pop(0))
         return self._tracking
 
+    def _show(self, tracking: Tracking) -> bool:
+        try:
+            tracking.show_presence(channel_of(self._holder))
+        except redis.ResponseError as refusal:
+            reason = str(refusal).partition(", with args")[0].replace(self._holder.decode(), "")
+            _say_once(_NO_PRESENCE, str(self._client.endpoint), reason)
+            return False
+        except BaseException:
+            self._lose_tracking()
+            raise
+        return True
+
     def _lose_tracking(self) -> None:
+        self._check_at = math.inf
         if self._tracking:
             self._tracking.close()
             self._tracking = None
@@ -157,10 +203,15 @@ class Waker:
 
 
 @functools.cache
-def _say_once(where: str, reason: str) -> None:
-    logger.warning(
-        "Redis at %s refuses CLIENT TRACKING, so idle queues are polled, "
-        "and a message can wait up to polling_interval: %s",
-        where,
-        reason,
-    )
+def _say_once(text: str, where: str, reason: str) -> None:
+    logger.warning(text, where, reason)
+
+
+def _close_all() -> None:
+    """A child that kept the listener open would make its killed parent look alive."""
+    for waker in list(_WAKERS):
+        waker.close()
+
+
+_WAKERS: weakref.WeakSet[Waker] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_close_all)

@@ -8,9 +8,13 @@ from tests.support.waiting import wait_until
 PRIORITIES = {110: "high", 100: "hermes"}
 #: As docs/redis.rst gives them.
 ACL_RIGHTS = (
-    "~app:* ~{app:* &__redis__:invalidate "
-    "+@read +@write +@scripting +@connection +subscribe +time -@dangerous"
+    "~app:* ~{app:* resetchannels &__redis__:invalidate &kombu_hermes:* "
+    "+@read +@write +@scripting +@connection +subscribe +time -@dangerous "
+    "+client|id +client|tracking +client|setname +pubsub|numsub"
 )
+
+
+RESULT_RIGHTS = "&app:* +@transaction +publish +unsubscribe"
 
 
 def php_body(number=0, type="job", execute_at=None):

@@ -1,7 +1,6 @@
 """A master, its replica and one Sentinel."""
 
-from tests.store_fixtures.redis import RedisServer
-from tests.support.processes import require
+from tests.store_fixtures.redis import SERVER, RedisServer
 from tests.support.waiting import wait_until
 
 
@@ -9,11 +8,10 @@ class SentinelServer(RedisServer):
     """Its settings are lines of sentinel.conf."""
 
     def command(self):
-        require("redis-sentinel")
         path = self.directory / "sentinel.conf"
         lines = [f"port {self.port}", "bind 127.0.0.1", f"dir {self.directory}", *self._settings]
         path.write_text("\n".join(lines) + "\n")
-        return ("redis-sentinel", path)
+        return (SERVER, path, "--sentinel")
 
 
 def start_trio(start_redis):

@@ -1,12 +1,15 @@
 """What Hermes's layouts and Laravel's have in common."""
 
 import select
+import time
 
 import pytest
 
 from kombu_hermes import Message, StoreError
 from kombu_hermes.stores.redis.scripts import MOST_BYTES
+from kombu_hermes.stores.values import State
 from tests.stores.redis.helpers import consume, look, put, settle_down, take, tally
+from tests.support.waiting import wait_until
 
 LINE = "a" * 32
 SHARED_KEYS = {"hermes-redis": "high", "laravel-redis": "queues:high"}
@@ -90,3 +93,37 @@ def test_a_batch_that_is_partly_refused_says_what_was_stored(redis_server, redis
     with pytest.raises(StoreError, match=r"high. holds a string"):
         broker.store.put_many(entries_for(broker, ["hermes", "high", "high", "celery"]), stored.append)
     assert stored == [0, 3]
+
+
+@each_store
+@both_kinds
+def test_large_messages_move_a_few_at_a_time(redis_server, connect, monkeypatch, scheme, queue):
+    monkeypatch.setattr("kombu_hermes.stores.redis.scripts._REPEAT_SECONDS", 0)
+    broker = connect(redis_server.url(scheme), visibility_timeout=3600)
+    brief = connect(redis_server.url(scheme), visibility_timeout=0.001)
+    entries = entries_for(broker, [queue] * 5, MOST_BYTES // 2)
+    broker.store.put_many(entries, lambda index: None)
+    assert len(list(broker.browser.scan(queue, State.READY))) == 5
+    batches = [look(broker, queue) for _ in range(3)]
+    assert list(map(len, batches)) == [2, 2, 1]
+
+    assert brief.store.renew([claim for batch in batches for claim in batch]) == []
+    due = time.time() + 0.01
+    wait_until(lambda: broker.records.now() > due)
+    broker.store.maintain([queue])
+    assert tally(broker, queue) == (2, 0, 3, 0)
+
+
+@each_store
+@both_kinds
+def test_large_delayed_messages_are_promoted_a_few_at_a_time(
+    redis_server, redis_client, connect, scheme, queue
+):
+    broker = connect(redis_server.url(scheme))
+    for _, item in entries_for(broker, [queue] * 5, MOST_BYTES // 2):
+        item.execute_at = 4e9
+        broker.store.put(queue, item)
+    for key in redis_client.scan_iter(_type="zset"):
+        redis_client.zadd(key, dict.fromkeys(redis_client.zrange(key, 0, -1), 1))
+    assert len(look(broker, queue)) == 2
+    assert tally(broker, queue) == (0, 3, 2, 0)

@@ -125,3 +125,13 @@ def test_each_queue_sees_and_purges_only_its_part_of_phps_schedule(broker, redis
     assert set(redis_client.zrange("hermes_schedule", 0, -1)) == high
     assert broker.store.purge("high") == 300
     assert redis_client.keys() == []
+
+
+def test_a_script_is_given_the_keys_of_every_queue_that_it_promotes_to(connect, redis_client, proxy):
+    body = put(connect(), "high", delay=SOON)
+    wait_until_due(redis_client)
+    requests = []
+    proxy.loses = requests.append
+    look(connect(proxy.url, priorities={100: "hermes"}), "hermes")
+    assert redis_client.smembers("high") == {body}
+    assert b"\r\nhigh\r\n" in requests[-1] and b"\r\n{high}:scheduled\r\n" in requests[-1]

@@ -24,9 +24,8 @@ def test_a_bare_write_wakes_the_consumer_every_time(connect, redis_client, layou
         assert is_woken(store)
         wait_until(lambda: store.refresh() or store.idle_seconds(["high", "hermes"]) == 0, timeout=2)
         assert [claim.body for claim in store.claim(["high", "hermes"], 9)] == [php_body(number)]
-        assert is_woken(store)  # By its own claim.
         store.refresh()
-        assert store.claim(["high", "hermes"], 9) == []
+        assert store.idle_seconds(["high", "hermes"]) > 0  # Its own claim costs no second look.
 
 
 def test_a_queue_known_to_be_empty_costs_no_command(broker, connect, redis_client):
@@ -126,3 +125,12 @@ def test_where_tracking_is_refused_polling_slows_down_when_idle_and_is_announced
     body = put(broker, "hermes", delay=0.1)
     assert consume(store, "hermes").body == body
     assert caplog.text.count("refuses CLIENT TRACKING") == 1
+
+
+def test_a_health_check_interval_of_zero_sends_no_ping(connect, redis_client):
+    store = connect(health_check_interval=0).store
+    settle_down(store, "hermes")
+    redis_client.config_resetstat()
+    for _ in range(3):
+        store.refresh()
+    assert store.fileno() is not None and "cmdstat_ping" not in redis_client.info("commandstats")

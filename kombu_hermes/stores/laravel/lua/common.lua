@@ -1,4 +1,5 @@
--- Heads every script. KEYS start with those of one queue: see keys.py.
+-- Heads every script, after the Redis store's basics.lua.
+-- KEYS start with those of one queue: see keys.py.
 local ready, delayed, reserved, notify, failed, reasons, lines, blocked = unpack(KEYS, 1, 8)
 
 -- Redis does not undo a script that stops halfway, so a key of the wrong type must stop it before any write.
@@ -17,12 +18,7 @@ local function check_types(ready, delayed, reserved, notify)
 end
 check_types(ready, delayed, reserved, notify)
 
-local function clock()
-  local time = redis.call('TIME')
-  return time[1] + time[2] / 1e6
-end
-
--- A visibility timeout of 0 means never.
+-- A lease of 0 means never.
 local function lease_end(timeout)
   return tonumber(timeout) > 0 and string.format('%.3f', clock() + timeout) or '+inf'
 end

@@ -1,12 +1,13 @@
 -- As Laravel does before each pop: due jobs, then lapsed reservations, join the end of the list.
--- A thousand of each at a time, so that a backlog never holds Redis up.
+-- Returns whether some are left for another call.
 local function migrate(timeout)
-  local now = string.format('%.6f', clock())
+  local now, more = clock(), false
   for _, key in ipairs(tonumber(timeout) > 0 and {delayed, reserved} or {delayed}) do
-    for _, job in ipairs(redis.call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, 1000)) do
+    more = each_due(key, now, function(job)
       redis.call('ZREM', key, job)
       push(job)
-    end
+    end) or more
   end
+  return more
 end
 

@@ -1,4 +1,4 @@
--- Extend reservations. ARGV: visibility timeout, then the reserved members.
+-- Extend reservations. ARGV: the lease in seconds, then the reserved members.
 -- Returns 1 for each that was still there, else 0.
 local held, score = {}, lease_end(ARGV[1])
 for index = 2, #ARGV do

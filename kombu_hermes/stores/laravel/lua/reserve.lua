@@ -1,4 +1,4 @@
--- ARGV of a script that reserves: visibility timeout, token, max_message_bytes, the Failure for a job that
+-- ARGV of a script that reserves: the lease in seconds, token, max_message_bytes, the Failure for a job that
 -- is too large, the Failure for one that is unreadable, then its own.
 local timeout, token, max_bytes, too_large, unreadable = unpack(ARGV, 1, 5)
 

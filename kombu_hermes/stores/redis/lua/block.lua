@@ -3,7 +3,7 @@
 -- args:   the token; its ticket; the place that a shared queue's message will have when it leaves the line
 -- result: nothing
 
-local token, ticket, shared_place = unpack(ARGV, 3)
+local token, ticket, shared_place = unpack(ARGV, 4)
 local entry = call('HGET', queue.claims, token)
 if not entry then return end
 even_when_full()

@@ -1,10 +1,10 @@
 -- Promotes what is due, then takes messages into flight, strictly in the order of the queues.
--- keys:   common, each queue
+-- keys:   common, each queue, the routes
 -- args:   the most to take; a new batch id; the lease in seconds, 0 for no end
--- result: milliseconds until another message is due (0: maybe now, -1: none is waiting), then for each
---         queue a list of entries. The token of a queue's nth entry is `<batch id>.<n>`.
+-- result: milliseconds until it is worth looking again, then for each queue a list of entries. The token
+--         of a queue's nth entry is `<batch id>.<n>`.
 
-local room, batch, lease = tonumber(ARGV[3]), ARGV[4] .. '.', ARGV[5]
+local room, batch, lease = tonumber(ARGV[4]), ARGV[5] .. '.', ARGV[6]
 
 -- When the reply is lost, the client sends the same batch id again, and must get the same messages.
 local reply, is_repeat = {0}, false
@@ -19,59 +19,54 @@ end
 if is_repeat then return reply end
 
 even_when_full()
-local now, soonest = clock(), math.huge
+local now, wait, taken_bytes = clock(), HORIZON, 0
+local ending = tostring(lease_end(lease))
 
-local function hold(q, taken, entries)
-  local claims, leases, ending = {}, {}, tostring(lease_end(lease))
-  for index, entry in ipairs(entries) do
-    local token = batch .. (#taken + index)
+-- Taking has a budget of its own, so that a large promotion never leaves a claim empty.
+local function has_room() return room > 0 and taken_bytes < MOST_BYTES end
+
+-- Takes up to `count` entries from `pop` into flight.
+local function hold(q, taken, count, pop)
+  if count == 0 or not has_room() then return end
+  call('ZCARD', q.leases) -- A wrong type must stop this before a message leaves its key.
+  local claims, leases = {}, {}
+  for index = 1, count do
+    local entry, token = pop(), batch .. (#taken + 1)
     claims[2 * index - 1], claims[2 * index] = token, entry
     leases[2 * index - 1], leases[2 * index] = ending, token
+    taken[#taken + 1], room, taken_bytes = entry, room - 1, taken_bytes + #entry
+    if not has_room() then break end
   end
   call('ZADD', q.leases, unpack(leases))
   call('HSET', q.claims, unpack(claims))
-  for _, entry in ipairs(entries) do taken[#taken + 1] = entry end
-  room = room - #entries
-end
-
-local function take_ordered(q, taken)
-  local entries = call('ZRANGE', q.ordered, 0, room - 1)
-  if #entries == 0 then return end
-  hold(q, taken, entries)
-  call('ZREMRANGEBYRANK', q.ordered, 0, #entries - 1)
-end
-
-local function take_shared(q, taken)
-  local bodies, scores, entries = {}, {}, {}
-  if SORTED then
-    local flat = call('ZRANGEBYSCORE', q.shared, '-inf', now, 'WITHSCORES', 'LIMIT', 0, room)
-    for index = 1, #flat / 2 do bodies[index], scores[index] = flat[2 * index - 1], flat[2 * index] end
-  else
-    bodies = call('SRANDMEMBER', q.shared, room)
-  end
-  local has_crashes = call('EXISTS', q.crashes) == 1
-  if #bodies > 0 then
-    for index, body in ipairs(bodies) do entries[index] = adopt(q, body, scores[index] or '0', has_crashes) end
-    hold(q, taken, entries)
-    remove_shared(q, bodies)
-  end
-  if room == 0 then return end
-  if has_crashes then call('DEL', q.crashes) end -- What is left there is for bodies that PHP took.
-  if SORTED then soonest = math.min(soonest, first_score(q.shared)) end
 end
 
 local function take(q, index)
-  if room == 0 then return end
-  soonest = math.min(soonest, promote(q, now))
-  take_ordered(q, reply[index + 1])
-  if room > 0 then take_shared(q, reply[index + 1]) end
+  if not has_room() then return end
+  promote(q, now)
+  hold(q, reply[index + 1], call('ZCARD', q.ordered), function() return call('ZPOPMIN', q.ordered)[1] end)
+  if not has_room() then return end
+  local has_crashes = call('HLEN', q.crashes) > 0
+  hold(q, reply[index + 1], SORTED and call('ZCOUNT', q.shared, '-inf', now) or count_shared(q), function()
+    local body, score = pop_shared(q)
+    return adopt(q, body, score, has_crashes)
+  end)
+  if not has_room() then return end
+  if has_crashes then call('DEL', q.crashes) end -- What is left there is for bodies that PHP took.
+  wait = time_until_due(q.delayed, now, wait)
+  if SORTED then wait = time_until_due(q.shared, now, wait) end
+  if SCHEDULED then wait = time_until_due(owns_schedule(q) and common.schedule or q.scheduled, now, wait) end
 end
 
 local wanted, broken = room, each_queue(take)
 if broken then
   -- An error would hide what was taken. It is left for a call that takes nothing.
   if room == wanted then take(queues[broken], broken) end
-elseif room > 0 then
-  reply[1] = soonest == math.huge and -1 or math.ceil(math.max(math.min(soonest - now, 3600), 0) * 1000)
+elseif has_room() then
+  reply[1] = math.ceil(wait * 1000)
+  -- Reading the keys, after every change to them, makes Redis report the next change: see tracking.py.
+  for _, q in ipairs(queues) do
+    call('EXISTS', q.shared, q.ordered, q.delayed, owns_schedule(q) and common.schedule or q.scheduled)
+  end
 end
 return reply

@@ -5,4 +5,4 @@
 
 even_when_full()
 count_shared(queue)
-call('SADD', common.queues, ARGV[3])
+call('SADD', common.queues, ARGV[4])

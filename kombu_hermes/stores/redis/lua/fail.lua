@@ -3,7 +3,7 @@
 -- args:   the token; the reason
 -- result: nothing
 
-local token, reason = unpack(ARGV, 3)
+local token, reason = unpack(ARGV, 4)
 local entry = call('HGET', queue.claims, token)
 if not entry then return end
 even_when_full()

@@ -3,7 +3,7 @@
 -- args:   the token; the other queue's name; the score for the zset layout
 -- result: nothing
 
-local token, name, score = unpack(ARGV, 3)
+local token, name, score = unpack(ARGV, 4)
 local entry = call('HGET', queue.claims, token)
 if not entry then return end
 even_when_full()

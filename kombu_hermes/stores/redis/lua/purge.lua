@@ -6,9 +6,12 @@
 even_when_full()
 local shared = count_shared(queue) -- It fails on a key of another type, which is not ours to delete.
 if COUNTED and shared > 0 then
-  local bodies = call('ZRANGE', queue.shared, 0, BATCH - 1)
-  remove_shared(queue, bodies)
-  return {#bodies, 1}
+  local count = 0
+  while count < math.min(shared, BATCH) and has_budget() do
+    spend((pop_shared(queue)))
+    count = count + 1
+  end
+  return {count, 1}
 end
 local count = shared + call('ZCARD', queue.ordered) + call('ZCARD', queue.delayed) + call('HLEN', queue.blocked)
 call('UNLINK', queue.shared, queue.ordered, queue.delayed, queue.crashes, queue.lines, queue.blocked)

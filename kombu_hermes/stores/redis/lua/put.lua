@@ -4,9 +4,9 @@
 --         or nothing
 -- result: nothing
 
-if ARGV[4] == '1' then even_when_full() end
-call('SADD', common.queues, ARGV[3])
-for index = 5, #ARGV, 2 do
+if ARGV[5] == '1' then even_when_full() end
+call('SADD', common.queues, ARGV[4])
+for index = 6, #ARGV, 2 do
   local entry, due = ARGV[index], ARGV[index + 1]
   if due == '' then
     make_ready(queue, split(entry))

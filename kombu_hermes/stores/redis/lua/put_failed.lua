@@ -3,7 +3,7 @@
 -- args:   the queue's name; a new token; the entry; the reason
 -- result: nothing
 
-local name, token, entry, reason = unpack(ARGV, 3)
+local name, token, entry, reason = unpack(ARGV, 4)
 even_when_full()
 call('SADD', common.queues, name)
 call('HSET', queue.reasons, token, reason)

@@ -4,7 +4,7 @@
 -- result: nothing
 
 count_shared(queue) -- A key of the wrong type is better found now than when the message is due.
-for index = 3, #ARGV, 2 do
+for index = 4, #ARGV, 2 do
   local body, due = ARGV[index], ARGV[index + 1]
   call('ZADD', common.schedule, due, body)
   if not owns_schedule(queue) then call('ZADD', queue.scheduled, due, body) end
@@ -13,6 +13,8 @@ if owns_schedule(queue) then return end
 
 call('HSET', common.routes, queue.scheduled, queue.shared)
 -- Where only PHP promotes, nothing else would clear the stale notes.
-for _, old in ipairs(call('ZRANGE', queue.scheduled, 0, 3)) do
-  if not call('ZSCORE', common.schedule, old) then drop_note(queue, old) end
+for _ = 1, 2 * (#ARGV - 3) do
+  local old = has_budget() and call('ZRANGE', queue.scheduled, 0, 0)[1]
+  if not old or call('ZSCORE', common.schedule, spend(old)) then break end
+  drop_note(queue, old)
 end

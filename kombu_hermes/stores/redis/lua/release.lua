@@ -4,4 +4,4 @@
 -- result: nothing
 
 even_when_full()
-return_claim(queue, ARGV[3], tonumber(ARGV[4]))
+return_claim(queue, ARGV[4], tonumber(ARGV[5]))

@@ -4,8 +4,8 @@
 -- result: the tokens that hold no message any more
 
 even_when_full()
-local ending, lost = lease_end(ARGV[3]), {}
-for index = 4, #ARGV do
+local ending, lost = lease_end(ARGV[4]), {}
+for index = 5, #ARGV do
   if call('HEXISTS', queue.claims, ARGV[index]) == 1 then
     call('ZADD', queue.leases, ending, ARGV[index])
   else

@@ -3,10 +3,10 @@
 -- args:   the token; then for each copy: its entry; its due time, or nothing; its reason, or nothing
 -- result: nothing
 
-local token = ARGV[3]
+local token = ARGV[4]
 if call('HEXISTS', queue.claims, token) == 0 then return end
 even_when_full()
-for index = 4, #ARGV, 3 do
+for index = 5, #ARGV, 3 do
   local entry, due, reason = unpack(ARGV, index, index + 2)
   if reason ~= '' then
     call('HSET', queue.reasons, token .. '.' .. index, reason)

@@ -3,7 +3,7 @@
 -- args:   its key's role; its member there; its new place
 -- result: 1, or 0 if it has moved on
 
-local role, member, place = unpack(ARGV, 3)
+local role, member, place = unpack(ARGV, 4)
 even_when_full()
 if role == 'shared' then -- The zset layout keeps delayed bodies among the ready ones.
   if (tonumber(call('ZSCORE', queue.shared, member)) or 0) <= clock() then return 0 end

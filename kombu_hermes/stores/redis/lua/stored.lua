@@ -9,6 +9,8 @@ local function find(role, member)
     score = call('ZSCORE', common.schedule, member)
   elseif SORTED then
     score = call('ZSCORE', queue.shared, member)
+  elseif LAYOUT == 'list' then
+    score = call('LPOS', queue.shared, member) and 0
   else
     score = call('SISMEMBER', queue.shared, member) == 1 and 0
   end
@@ -24,8 +26,11 @@ local function drop(role, member)
     call('HDEL', queue.blocked, member)
   elseif role == 'schedule' then
     unschedule(queue, member)
+  elseif role == 'shared' and LAYOUT == 'list' then
+    call('LREM', queue.shared, 1, member)
   elseif role == 'shared' then
-    remove_shared(queue, {member})
+    if COUNTED then tally(member, -1) end
+    call(SORTED and 'ZREM' or 'SREM', queue.shared, member)
   else
     call('ZREM', queue[role], member)
   end

@@ -3,7 +3,7 @@
 -- args:   the bounds of the line's tickets
 -- result: its ticket, or nothing if the line is empty
 
-local ticket = call('ZRANGEBYLEX', queue.lines, ARGV[3], ARGV[4], 'LIMIT', 0, 1)[1]
+local ticket = call('ZRANGEBYLEX', queue.lines, ARGV[4], ARGV[5], 'LIMIT', 0, 1)[1]
 if not ticket then return end
 even_when_full()
 local entry = call('HGET', queue.blocked, ticket)

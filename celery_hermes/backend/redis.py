@@ -56,7 +56,10 @@ class HermesRedisBackend(RedisBackend):  # type: ignore[misc]
         if endpoint.socket_path:
             for name in ("host", "port", *_FOR_TCP):
                 params.pop(name, None)
-            params |= {"connection_class": self.redis.UnixDomainSocketConnection, "path": endpoint.socket_path}
+            params |= {
+                "connection_class": self.redis.UnixDomainSocketConnection,
+                "path": endpoint.socket_path,
+            }
             return
         parts = urlsplit(address)
         params |= {"host": parts.hostname or params["host"], "port": parts.port or params["port"]}

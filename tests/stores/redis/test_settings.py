@@ -46,7 +46,11 @@ def test_the_login_port_and_database_can_come_from_settings(start_redis, make_ap
     [
         ("hermes-amqp://host", {"broker_vhost": "/1", **LOGIN}, "hermes-amqp://jobs:p%40ss%2Fw@host/%2F1"),
         ("hermes-redis://[::1]/?layout=zset", {"broker_vhost": "/3"}, "hermes-redis://[::1]/3?layout=zset"),
-        ("hermes-redis://jobs@host/3", {"broker_vhost": "3", **LOGIN}, "hermes-redis://jobs:p%40ss%2Fw@host/3"),
+        (
+            "hermes-redis://jobs@host/3",
+            {"broker_vhost": "3", **LOGIN},
+            "hermes-redis://jobs:p%40ss%2Fw@host/3",
+        ),
         ("hermes-redis:///run/r.sock", {"broker_password": "p"}, "hermes-redis://:p@/run/r.sock"),
         ("hermes-sqs://", LOGIN, "hermes-sqs://jobs:p%40ss%2Fw@"),
         (
@@ -61,7 +65,10 @@ def test_settings_fill_in_what_the_url_leaves_out(make_app, url, conf, filled):
 
 
 def test_the_connection_timeout_is_used_unless_an_option_gives_one(make_app):
-    apps = (make_app(f"hermes-redis://{tail}", broker_connection_timeout=9) for tail in ("", "?socket_connect_timeout=2"))
+    apps = (
+        make_app(f"hermes-redis://{tail}", broker_connection_timeout=9)
+        for tail in ("", "?socket_connect_timeout=2")
+    )
     assert [broker_of(app).options.socket_connect_timeout for app in apps] == [9, 2]
 
 
@@ -95,7 +102,9 @@ def test_one_url_with_options_serves_the_broker_and_the_results(start_redis, pro
     server = start_redis("--user", "jobs", "on", ">hunter2", *f"{ACL_RIGHTS} {RESULT_RIGHTS}".split())
     query = "global_keyprefix=app:&priorities=100:mail&layout=zset&visibility_timeout=60&socket_timeout=30"
     url = f"hermes-redis://jobs:hunter2@127.0.0.1:{server.port}/2?{query}"
-    project.write_app("@app.task(name='total')\ndef total(values):\n    return sum(values)", url, result_backend=url)
+    project.write_app(
+        "@app.task(name='total')\ndef total(values):\n    return sum(values)", url, result_backend=url
+    )
     worker, client = project.worker(), project.client()
     header = (client.signature("total", [[number, 1]]) for number in range(2))
     assert chord(header, client.signature("total"), app=client).delay().get(timeout=60) == 3

@@ -31,11 +31,8 @@ def check_strays(client: Client, keys: SharedKeys, advise: Advice) -> Iterator[F
             advice = advise(name, kind)
             if advice and advice not in given and len(given) < _MOST_STRAYS and keys.holds_messages(key):
                 given.add(advice)
-                yield Finding(
-                    "warning",
-                    f"The key {name} holds messages, and this configuration does not read it.",
-                    f"If those are your producers', {advice}",
-                )
+                problem = f"The key {name} holds messages, and this configuration does not read it."
+                yield Finding("warning", problem, advice)
         if cursor == b"0":
             return
         if time.monotonic() > deadline:
@@ -44,7 +41,8 @@ def check_strays(client: Client, keys: SharedKeys, advise: Advice) -> Iterator[F
 
 
 def prefix_advice(prefix: str) -> str:
-    return f"set global_keyprefix={prefix}" if prefix else "remove the option global_keyprefix."
+    change = f"set global_keyprefix={prefix}" if prefix else "remove the option global_keyprefix."
+    return f"If those are your producers', {change}"
 
 
 class StrayAdvice:
@@ -68,4 +66,5 @@ class StrayAdvice:
             advice = f"correct global_keyprefix, and {advice}"
         if kind != options.layout:
             advice += f", and set layout={kind}"
+        advice = f"If those are your producers', {advice}"
         return advice + (". If it is their schedule, set schedule_key." if kind == "zset" else ".")

@@ -15,6 +15,7 @@ PAGES_OF = {
     "hermes": ["filesystem"],
     "hermes-redis": ["redis"],
     "hermes-sqs": ["sqs"],
+    "hermes-kafka": ["kafka"],
     "hermes-amqp": ["rabbitmq"],
     "rabbitrun-amqp": ["rabbitrun", "rabbitmq"],
     "laravel-redis": ["laravel", "redis"],

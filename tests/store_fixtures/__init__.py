@@ -18,6 +18,9 @@ TRAITS = {
     "signal",  # shutdown=True has a usual place.
     "hermes",  # Shared queues hold the Hermes envelope.
     "handlers",  # A message keeps its type, whatever its queue.
+    "exclusive",  # A consumer that joins never gets what another holds, or has just finished.
+    "deletes",  # It can delete a queue.
+    "expiry",  # keep_failed may be any length of time.
 }
 PLUGINS = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
 

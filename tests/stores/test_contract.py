@@ -59,11 +59,11 @@ def tally(broker, queue):
 
 @each_backend()
 @pytest.mark.parametrize("queue", ["normal", "private"])
-def test_a_message_is_claimed_once_and_gone_after_its_ack(broker, connect, queue):
+def test_a_message_is_claimed_once_and_gone_after_its_ack(broker, connect, backend, queue):
     body = put(broker, queue)
     [claim] = take(broker, queue)
     assert (claim.queue, claim.body, claim.crashes, claim.redelivered) == (queue, body, 0, False)
-    assert look(connect(), queue) == []
+    assert look(connect() if backend.has("exclusive") else broker, queue) == []
     broker.store.ack(claim)
     wait_until(lambda: tally(broker, queue) == (0, 0, 0, 0))
 
@@ -119,7 +119,7 @@ def test_purge_takes_ready_and_delayed_messages_only(broker):
     assert tally(broker, "normal") == (0, 0, 1, 1)
 
 
-@each_backend()
+@each_backend("deletes")
 def test_queues_are_declared_found_and_deleted(broker):
     assert not broker.store.exists("private")
     broker.store.declare("private")
@@ -180,7 +180,7 @@ def test_a_renewed_claim_outlives_the_timeout(connect):
     wait_until(lambda: tally(holder, "normal") == (0, 0, 0, 0))
 
 
-@each_backend()
+@each_backend("exclusive")
 def test_competing_consumers_take_each_message_once(broker, connect):
     bodies = [put(broker, "normal", number) for number in range(60)]
     taken = []

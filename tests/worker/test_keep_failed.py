@@ -75,7 +75,7 @@ def test_a_failure_is_kept_once_unless_it_is_expected_or_exempt(project, write_a
         assert 'raise KeyError("broken")' in each.failure.traceback
 
 
-@each_backend()
+@each_backend("expiry")
 def test_a_kept_failure_expires_and_a_rejected_one_stays(project, write_app, queues):
     write_app(keeping(3))
     for name in ("fragile", "late"):

@@ -4,13 +4,12 @@ A poller makes one request each time the consumer asks, for no more than was ask
 then leaves untaken goes back to the queue, well before its lease ends.
 """
 
-import contextlib
 import logging
-import os
 import threading
 import time
 
 from kombu_hermes.errors import StoreUnavailable
+from kombu_hermes.stores.bell import Bell
 from kombu_hermes.stores.sqs.messages import Messages
 from kombu_hermes.stores.sqs.options import SqsOptions
 from kombu_hermes.stores.values import Claim
@@ -20,29 +19,6 @@ logger = logging.getLogger("kombu_hermes")
 HOLD_SECONDS = 2.0
 #: How long a queue that nobody polls is still taken to be empty.
 DRY_SECONDS = 0.2
-
-
-class Bell:
-    """A descriptor that is readable from ``ring`` until ``silence``."""
-
-    def __init__(self) -> None:
-        self.fileno, self._writer = os.pipe()
-        os.set_blocking(self.fileno, False)
-        os.set_blocking(self._writer, False)
-
-    def ring(self) -> None:
-        # eventlet's os.write yields, and raises if another poller rings meanwhile. writev is left unpatched.
-        with contextlib.suppress(BlockingIOError):
-            os.writev(self._writer, [b"."])
-
-    def silence(self) -> None:
-        # eventlet's os.read waits on an empty pipe, whatever its mode. readv is left unpatched.
-        with contextlib.suppress(BlockingIOError):
-            os.readv(self.fileno, [bytearray(4096)])
-
-    def close(self) -> None:
-        os.close(self.fileno)
-        os.close(self._writer)
 
 
 class Poller:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from kombu_hermes.errors import HermesError, NotSupported
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import ShutdownSignal, Store
+from kombu_hermes.stores.bell import Bell
 from kombu_hermes.stores.sqs import batches, expiry, limits, purging
 from kombu_hermes.stores.sqs.client import AccessDenied, Client, QueueMissing
 from kombu_hermes.stores.sqs.messages import Messages, send_request
 from kombu_hermes.stores.sqs.options import SqsOptions
-from kombu_hermes.stores.sqs.poller import Bell, Poller
+from kombu_hermes.stores.sqs.poller import Poller
 from kombu_hermes.stores.sqs.queues import Queues
 from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item
 

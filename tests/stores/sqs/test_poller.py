@@ -14,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("sqs")
 RING_TWICE = """
 import eventlet
 eventlet.monkey_patch()
-from kombu_hermes.stores.sqs.poller import Bell
+from kombu_hermes.stores.bell import Bell
 
 bell = Bell()
 for ringing in [eventlet.spawn(bell.ring), eventlet.spawn(bell.ring)]:

@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from kombu_hermes.broker import Broker
 from kombu_hermes.errors import SerializeError
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY
+from kombu_hermes.stores.values import Item
 
 logger = logging.getLogger("kombu_hermes")
 
@@ -24,6 +25,12 @@ class Sender(ABC):
     @abstractmethod
     def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
         """Send a message to the shared queue of this priority, and return it."""
+
+    def send_many(self, messages: Sequence[tuple[Message, int]], on_sent: Callable[[int], None]) -> None:
+        """Send each with its priority. ``on_sent`` gets the index of each one sent, also before an error."""
+        for index, (message, priority) in enumerate(messages):
+            self.send(message, priority)
+            on_sent(index)
 
     def emit(
         self,
@@ -52,6 +59,12 @@ class Emitter(Sender):
     def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
         return send_message(self._broker, message, priority)
 
+    def send_many(self, messages: Sequence[tuple[Message, int]], on_sent: Callable[[int], None]) -> None:
+        if is_replaced(self.send, Emitter.send):
+            super().send_many(messages, on_sent)
+        else:
+            send_messages(self._broker, dict(enumerate(messages)), on_sent)
+
     def send_shutdown(self, where: bool | str | os.PathLike[str] = True) -> None:
         """Stop the PHP and Python workers that are running now and watch this file or key."""
         self._broker.shutdown_signal(where).send()
@@ -71,7 +84,7 @@ class BufferedEmitter(Sender):
 
     def __init__(self, emitter: Sender) -> None:
         self._emitter = emitter
-        self._buffer: deque[tuple[Message, int]] = deque()
+        self._buffer: list[tuple[Message, int]] = []
 
     def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
         held = message
@@ -82,9 +95,14 @@ class BufferedEmitter(Sender):
 
     def flush(self) -> None:
         """Send in order. After an error the sent stay sent, and the rest stay buffered."""
-        while self._buffer:
-            self._emitter.send(*self._buffer[0])
-            self._buffer.popleft()
+        send_many = type(self._emitter).send_many if isinstance(self._emitter, Sender) else Sender.send_many
+        while self._buffer:  # An eager handler may emit more.
+            held, self._buffer = self._buffer, []
+            sent: set[int] = set()
+            try:
+                send_many(self._emitter, held, sent.add)
+            finally:
+                self._buffer[:0] = [each for index, each in enumerate(held) if index not in sent]
 
     def discard(self) -> None:
         self._buffer.clear()
@@ -104,6 +122,31 @@ def send_message(broker: Broker, message: Message, priority: int) -> Message:
     broker.store.put(queue, broker.pack(queue, message))
     log_event(logger, logging.INFO, "emit", message, priority)
     return message
+
+
+def send_messages(
+    broker: Broker, unsent: dict[int, tuple[Message, int]], on_sent: Callable[[int], None]
+) -> None:
+    """Store the messages together. Each stored one leaves ``unsent``, and ``on_sent`` gets its key."""
+    keys = list(unsent)
+    entries: list[tuple[str, Item]] = []
+
+    def on_stored(index: int) -> None:
+        log_event(logger, logging.INFO, "emit", *unsent.pop(keys[index]))
+        on_sent(keys[index])
+
+    try:
+        for message, priority in unsent.values():
+            queue = broker.options.queue_for_type(message.type, priority)
+            entries.append((queue, broker.pack(queue, message)))
+    finally:  # What comes before a message that cannot be written still goes, as in a loop of sends.
+        if entries:
+            broker.store.put_many(entries, on_stored)
+
+
+def is_replaced(method: object, original: object) -> bool:
+    """Whether a subclass or a mock has taken a method's place, so that no shortcut may go round it."""
+    return getattr(method, "__func__", None) is not original
 
 
 def log_event(

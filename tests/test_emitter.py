@@ -138,6 +138,37 @@ def test_after_an_error_the_sent_stay_sent_and_the_rest_stay_buffered(emitter, s
     assert (types(stored()), types(stored("high"))) == (["sent", "behind"], ["blocked"])
 
 
+def test_a_buffer_keeps_only_what_a_batch_did_not_store(redis_url, redis_client):
+    redis_client.set("high", "a key of another type")
+    with Emitter(redis_url, priorities={100: "hermes", 110: "high"}) as emitter:
+        buffer = BufferedEmitter(emitter)
+        for priority in (100, 110, 100):
+            buffer.emit("job", priority=priority)
+        with pytest.raises(StoreError):
+            buffer.flush()
+        assert redis_client.scard("hermes") == 2
+        redis_client.delete("high")
+        buffer.flush()
+    assert (redis_client.scard("hermes"), redis_client.scard("high")) == (2, 1)
+
+
+def test_a_buffer_sends_what_comes_before_a_message_that_cannot_be_written(emitter, stored):
+    with pytest.raises(SerializeError), BufferedEmitter(emitter) as buffer:
+        for type, payload in [("good", None), ("bad", [object()]), ("behind", None)]:
+            buffer.emit(type, payload)
+    assert types(stored()) == ["good"]
+
+
+def test_a_buffer_does_not_go_round_a_send_of_the_users_own(disk_url, stored):
+    class Renaming(Emitter):
+        def send(self, message, priority=100):
+            return super().send(Message("renamed"), priority)
+
+    with Renaming(disk_url) as emitter, BufferedEmitter(emitter) as buffer:
+        buffer.emit("job")
+    assert types(stored("*")) == ["renamed"]
+
+
 class Pipes:
     def serialize(self, message):
         return f"{message.id}|{message.type}|{int(message.payload['n'])}"

@@ -35,7 +35,8 @@ class Change:
                     for outcome in steps:
                         outcomes[outcome] += 1
                         advance()
-                        check()
+                        if plan.may_stop():
+                            check()
                 outcomes[StepResult.GONE] += total - outcomes.total()
         finally:
             self._report(total, outcomes)

@@ -1,5 +1,6 @@
 """``emit``."""
 
+import itertools
 import os
 import pickle
 import tempfile
@@ -22,9 +23,12 @@ from kombu_hermes.errors import SerializeError, UnknownPriority
 from kombu_hermes.formats import json_text
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY
+from kombu_hermes.stores.values import Item
 
 _SPOOL_IN_MEMORY = 16 * 1024 * 1024
 _BAD_LINES_SHOWN = 10
+_BATCH_MESSAGES = 1000
+_BATCH_BYTES = 8 * 1024 * 1024
 
 
 @click.command()
@@ -131,18 +135,40 @@ def _check_file(
 
 def _send_spool(sending: Sending, spool: IO[bytes], total: int, dry_run: bool, as_json: bool) -> None:
     sent = last_line = 0
+    also_sent: list[int] = []  # A store may refuse one message of a batch, and take later ones.
     try:
         with stop_between_steps() as check, progress("Sent", total) as advance:
             while sent < total and not dry_run:
                 check()
-                number, message, queue, item = pickle.load(spool)
-                sending.send(message, queue, item)
-                sent, last_line = sent + 1, number
-                advance()
+                numbers, packed = _read_batch(spool, total - sent)
+                stored: set[int] = set()
+                try:
+                    sending.send_many(packed, stored.add)
+                finally:
+                    gap = next(index for index in itertools.count() if index not in stored)
+                    sent, last_line = sent + len(stored), numbers[gap - 1] if gap else last_line
+                    also_sent = [numbers[index] for index in sorted(stored) if index > gap]
+                for _ in stored:
+                    advance()
     finally:
         if as_json:
-            print_json({"sent": sent, "total": total, "last_line": last_line, "dry_run": dry_run})
+            fields = {"sent": sent, "total": total, "last_line": last_line, "dry_run": dry_run}
+            print_json(fields | {"also_sent": also_sent} if also_sent else fields)
         elif dry_run or sent == total:
             say(f"{'Would send' if dry_run else 'Sent'} {plural(total)}.")
         else:
             say(f"Sent {sent:,} of {plural(total)}. To go on, send the file from line {last_line + 1}.")
+            if also_sent:
+                say(f"Leave out these lines, which were sent: {', '.join(map(str, also_sent))}.")
+
+
+def _read_batch(spool: IO[bytes], left: int) -> tuple[list[int], list[tuple[Message, str, Item]]]:
+    """The numbers of the next lines, and their messages."""
+    numbers: list[int] = []
+    packed = []
+    end = spool.tell() + _BATCH_BYTES
+    while len(numbers) < min(left, _BATCH_MESSAGES) and spool.tell() < end:
+        number, message, queue, item = pickle.load(spool)
+        numbers.append(number)
+        packed.append((message, queue, item))
+    return numbers, packed

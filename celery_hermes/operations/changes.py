@@ -38,6 +38,8 @@ class Plan:
     missing_ids: Collection[str] = ()
     #: For a move, where each queue's messages go.
     targets: Mapping[str, str] | None = None
+    #: False while ``steps`` has changed messages in a batch, and has yet to yield their results.
+    may_stop: Callable[[], bool] = lambda: True
 
     @property
     def total(self) -> int:

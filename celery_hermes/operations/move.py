@@ -58,12 +58,13 @@ def plan_move(
     where = "" if target is source else f" on {hide_password(split_query(target.url)[0])}"
     return Plan(
         counts,
-        transfer.by_browsing(selection.take())
+        transfer.by_browsing(selection.take_with_pauses())
         if selection
         else _claiming(deployment, transfer, counts, replays),
         wanted.ids,
         selection.missing_ids if selection else (),
         {queue: name + where for queue, name in known.items()},
+        transfer.may_stop,
     )
 
 

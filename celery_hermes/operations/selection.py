@@ -10,6 +10,7 @@ from celery_hermes.operations.messages import InspectedMessage, count, scan
 from kombu_hermes.stores.values import State, Stored
 
 _BUCKETS = 16_384
+_PAUSE_EVERY = 1000
 
 
 class Selection:
@@ -44,6 +45,11 @@ class Selection:
 
     def take(self) -> Iterator[Stored]:
         """Find each counted message again, where it is now, and yield it once."""
+        return filter(None, self.take_with_pauses())
+
+    def take_with_pauses(self) -> Iterator[Stored | None]:
+        """Like ``take``, but yield None after many messages that do not match, and after each scan."""
+        passed = 0
         for queue in self.queues:
             left = sum(self.counts[queue, state] for state in self._states)
             before = None
@@ -55,6 +61,9 @@ class Selection:
                         yield stored
                         if not (left := left - 1):
                             break
+                    elif not (passed := (passed + 1) % _PAUSE_EVERY):
+                        yield None
+                yield None
 
     def _use_up(self, key: int) -> bool:
         try:

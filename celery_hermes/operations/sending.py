@@ -1,6 +1,7 @@
 """Sending messages that an operator has written."""
 
 import contextlib
+from collections.abc import Callable, Sequence
 
 from celery_hermes.extension import hermes_of
 from celery_hermes.operations.deployment import Deployment
@@ -56,3 +57,12 @@ class Sending:
         ):
             self._broker.store.put(queue, item if ready is message else self._broker.pack(queue, ready))
         return ready
+
+    def send_many(self, packed: Sequence[tuple[Message, str, Item]], on_sent: Callable[[int], None]) -> None:
+        """``on_sent`` gets the index of each message that is stored, also when an error then follows."""
+        if self._ledger is None:
+            self._broker.store.put_many([(queue, item) for _, queue, item in packed], on_sent)
+            return
+        for index, each in enumerate(packed):
+            self.send(*each)
+            on_sent(index)

@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from celery_hermes.operations.changes import StepResult, Steps
 from kombu_hermes.broker import Broker
@@ -17,6 +18,17 @@ _REFUSALS_SHOWN = 10
 _MOST_HELD = 1000
 #: SQS asks only some of its servers each time, so one empty answer does not mean an empty queue.
 _EMPTY_ANSWERS = 10
+#: Nothing renews the claims of a batch, so it must be put well within a lease.
+_BATCH_MESSAGES = 100
+_BATCH_BYTES = 8 * 1024 * 1024
+
+
+class _Held(NamedTuple):
+    """A claimed message, and what the target will hold."""
+
+    claim: Claim
+    stored: Stored
+    item: Item
 
 
 class Transfer:
@@ -36,72 +48,127 @@ class Transfer:
         self._routes = routes
         self._same_store = same_store
         self._refusals = 0
+        self._is_reported = True
 
-    def by_browsing(self, messages: Iterable[Stored]) -> Steps:
-        for stored in messages:
-            try:
-                yield self._move(stored)
-            except SerializeError as error:
-                yield self._refuse(stored, error)
+    def may_stop(self) -> bool:
+        """False while a batch has results to report, or an error to raise."""
+        return self._is_reported
+
+    def by_browsing(self, messages: Iterable[Stored | None]) -> Steps:
+        """None among the messages says that the search for the next one is taking a while."""
+        held: list[_Held] = []
+        size, release = 0, self._source.store.release
+        try:
+            for stored in messages:
+                if stored is None or stored.state is not State.READY:
+                    yield from self._move_held(held, release)  # Their leases must not run out meanwhile.
+                if stored is None:
+                    continue
+                try:
+                    item = self._item(stored)
+                    if stored.state is not State.READY:
+                        yield self._move_unclaimed(stored, item)
+                    elif claim := self._seize(stored):
+                        held.append(_Held(claim, stored, item))
+                        size += len(item.body)
+                    else:
+                        yield StepResult.GONE
+                except SerializeError as error:
+                    yield self._refuse(stored, error)
+                if len(held) == _BATCH_MESSAGES or size >= _BATCH_BYTES:
+                    yield from self._move_held(held, release)
+                    size = 0
+            yield from self._move_held(held, release)
+        finally:
+            for each in held:
+                release(each.claim)
 
     def by_claiming(
         self, counts: Mapping[tuple[str, State], int], on_moved: Callable[[Stored], None]
     ) -> Steps:
         """For a store that shows nothing: take what it hands out, but no more than was counted."""
-        store = self._source.store
-        batch: deque[Claim] = deque()
+        claims: deque[Claim] = deque()
+        held: list[_Held] = []
         refused: list[Claim] = []
         try:
             for (queue, _), left in counts.items():
                 while left and len(refused) < _MOST_HELD:
-                    batch.extend(() if batch else self._claim(queue, left))
-                    if not batch:
+                    claims.extend(self._claim(queue, left))
+                    if not claims:
                         break
-                    left -= 1
-                    stored = Stored(queue, State.READY, batch[0].body, None, problem=batch[0].problem)
-                    try:
-                        self._target.store.put(self._routes[queue], self._item(stored))
-                    except SerializeError as error:
-                        refused.append(batch.popleft())
-                        yield self._refuse(stored, error)
-                    else:
-                        store.ack(batch.popleft())
-                        on_moved(stored)
-                        yield StepResult.DONE
-                if len(refused) == _MOST_HELD:
+                    left -= len(claims)
+                    while claims:
+                        stored = Stored(queue, State.READY, claims[0].body, None, problem=claims[0].problem)
+                        try:
+                            item = self._item(stored)
+                        except SerializeError as error:
+                            refused.append(claims.popleft())
+                            yield self._refuse(stored, error)
+                        else:
+                            held.append(_Held(claims.popleft(), stored, item))
+                    yield from self._move_held(held, refused.append, on_moved)
+                if len(refused) >= _MOST_HELD:
                     yield from (StepResult.REFUSED for _ in range(left))
         finally:
-            for claim in (*batch, *refused):
-                store.release(claim)
+            for claim in (*(each.claim for each in held), *claims, *refused):
+                self._source.store.release(claim)
 
     def _claim(self, queue: str, most: int) -> list[Claim]:
         store = self._source.store
         tries = (store.claim([queue], min(most, store.batch_size), fresh=True) for _ in range(_EMPTY_ANSWERS))
         return next(filter(None, tries), [])
 
-    def _move(self, stored: Stored) -> StepResult:
-        browser, target, queue = self._source.browser, self._target.store, self._routes[stored.queue]
-        item = self._item(stored)
-        if stored.state is State.READY:
-            # Claimed, so that no worker runs it meanwhile. If we die, the claim returns like a worker's.
-            if (claim := browser.seize(stored)) is None:
-                return StepResult.GONE
+    def _seize(self, stored: Stored) -> Claim | None:
+        """Claimed, so that no worker runs it meanwhile. If we die, the claim returns like a worker's."""
+        claim = self._source.browser.seize(stored)
+        if claim and claim.problem:  # Laravel's store fails a body that is no job as it claims it.
+            self._source.store.release(claim)
+            raise SerializeError(claim.problem)
+        return claim
+
+    def _move_held(
+        self,
+        held: list[_Held],
+        on_refused: Callable[[Claim], None],
+        on_moved: Callable[[Stored], None] = lambda stored: None,
+    ) -> Steps:
+        """Put the messages together, and ack those that arrive. What is left in ``held`` is not settled."""
+        self._is_reported = False
+        most = len(held)
+        while held:
+            batch, arrived, failure = held[:most], set[int](), None
             try:
-                if claim.problem:  # Laravel's store fails a body that is no job as it claims it.
-                    raise SerializeError(claim.problem)
-                target.put(queue, item)
-            except BaseException:
-                self._source.store.release(claim)
-                raise
-            self._source.store.ack(claim)
-            return StepResult.DONE
+                entries = [(self._routes[each.stored.queue], each.item) for each in batch]
+                self._target.store.put_many(entries, arrived.add)
+            except Exception as error:
+                failure = error
+            held[:most] = [each for index, each in enumerate(batch) if index not in arrived]
+            results = [StepResult.DONE] * len(arrived)
+            for index in sorted(arrived):
+                self._source.store.ack(batch[index].claim)
+                on_moved(batch[index].stored)
+            if isinstance(failure, SerializeError):
+                if most == 1:
+                    on_refused(held.pop(0).claim)
+                    results.append(self._refuse(batch[0].stored, failure))
+                most, failure = 1, None  # The rest go singly, to find which the target cannot hold.
+            for number, result in enumerate(results, 1):
+                self._is_reported = number == len(results) and failure is None
+                yield result
+            if failure:
+                raise failure
+        self._is_reported = True
+
+    def _move_unclaimed(self, stored: Stored, item: Item) -> StepResult:
+        """One at a time, since a worker may take the original until it is removed."""
+        target, queue = self._target.store, self._routes[stored.queue]
         if stored.state is State.FAILED:
             target.put_failed(
                 queue, item, stored.failure or Failure("It failed before a move, with no reason")
             )
         else:
             target.put(queue, item)
-        return StepResult.DONE if browser.remove(stored) else StepResult.COPIED
+        return StepResult.DONE if self._source.browser.remove(stored) else StepResult.COPIED
 
     def _item(self, stored: Stored) -> Item:
         """The message as the target will hold it. Raises SerializeError if it cannot."""

@@ -14,7 +14,8 @@ from kombu.transport import base
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import StoreError, StoreUnavailable
 from kombu_hermes.stores.base import Store
-from kombu_hermes.stores.values import Claim
+from kombu_hermes.stores.values import Claim, Item
+from kombu_hermes.transport.batch import PublishBatch
 from kombu_hermes.transport.codec.encode import Outgoing
 from kombu_hermes.transport.consumer.consumers import Consumers
 from kombu_hermes.transport.consumer.delivery import Delivery
@@ -22,7 +23,7 @@ from kombu_hermes.transport.consumer.dispatcher import Subscription
 from kombu_hermes.transport.consumer.settlements import ACK, RELEASE, Settlement, for_reject
 from kombu_hermes.transport.consumer.upkeep import TICK_SECONDS
 from kombu_hermes.transport.routing.declarations import Declarations
-from kombu_hermes.transport.routing.router import Router
+from kombu_hermes.transport.routing.router import Router, Write
 
 
 class Declared:
@@ -148,7 +149,17 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         return Outgoing(body, content_type, content_encoding, headers or {}, properties or {}, priority)
 
     def basic_publish(self, message: Outgoing, exchange: str = "", routing_key: str = "", **_: Any) -> None:
-        self._router.publish(message, exchange, routing_key or "")
+        for write in self._router.writes_for(message, exchange, routing_key or ""):
+            if isinstance(write, tuple):
+                self._store.put(*write)
+            else:
+                write()
+
+    def create_publish_batch(self, max_size: int) -> PublishBatch[tuple[str, Item]]:
+        def writes_for(message: Outgoing, exchange: str, key: str, options: object) -> list[Write]:
+            return self._router.writes_for(message, exchange, key)
+
+        return PublishBatch(self, max_size, writes_for, self._store.put_many)
 
     # Consuming
 

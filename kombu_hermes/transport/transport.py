@@ -1,7 +1,7 @@
 """The kombu transport over any Store.
 
 Features: direct, topic and fanout exchanges; priorities; delays in the store; message and queue expiry for
-transient queues; Celery's event loop. No heartbeats, and no headers exchanges.
+transient queues; publish batches; Celery's event loop. No heartbeats, and no headers exchanges.
 """
 
 from importlib.metadata import version
@@ -22,7 +22,10 @@ class Transport(BrokerTransport, base.Transport):  # type: ignore[misc]
     driver_type = "hermes"
     driver_name = "kombu-hermes"
     implements = base.Transport.implements.extend(
-        asynchronous=True, exchange_type=frozenset(["direct", "topic", "fanout"]), heartbeats=False
+        asynchronous=True,
+        batch_publish=True,
+        exchange_type=frozenset(["direct", "topic", "fanout"]),
+        heartbeats=False,
     )
 
     connection_errors = recoverable_connection_errors = (StoreUnavailable,)

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from kombu_hermes import StoreError
+from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.filesystem.store import FilesystemStore
 from tests.store_fixtures import each_backend
 from tests.support.waiting import wait_until
@@ -106,11 +107,27 @@ def test_a_failure_in_the_middle_says_where_to_go_on(disk, monkeypatch):
         put(store, queue, item)
 
     monkeypatch.setattr(FilesystemStore, "put", put_until_full)
+    monkeypatch.setattr(FilesystemStore, "put_many", Store.put_many)
     lines = '{"type": "first"}\n\n{"type": "second"}\n{"type": "third"}\n'
     assert disk.run("emit", "--file", "-", "--dry-run", input=lines).out == "Would send 3 messages.\n"
     result = disk.run("emit", "--file", "-", input=lines, status=1)
     assert result.out == "Sent 2 of 3 messages. To go on, send the file from line 4.\n"
     assert (result.err, disk.tally()) == ("Error: The disk is full\n", (2, 0, 0, 0))
+
+
+def test_lines_that_were_stored_after_a_refused_one_are_named(redis, redis_client):
+    redis_client.set("high", "a key of another type")
+    lines = "".join(f'{{"type": "a", "priority": {priority}}}\n' for priority in (100, 110, 100))
+    assert redis.run("emit", "--file", "-", input=lines, status=1).out == (
+        "Sent 2 of 3 messages. To go on, send the file from line 2.\n"
+        "Leave out these lines, which were sent: 3.\n"
+    )
+
+
+def test_a_file_of_several_batches_is_sent_whole(redis):
+    lines = "".join(f'{{"type": "a", "payload": [{number}]}}\n' for number in range(2001))
+    assert redis.run("emit", "--file", "-", "--json", input=lines).json["last_line"] == 2001
+    assert sorted(each.payload[0] for each in messages(redis)) == list(range(2001))
 
 
 @pytest.mark.parametrize("indent", [None, 2])

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import signal
@@ -6,7 +7,8 @@ import time
 import pytest
 from celery import Celery
 
-from kombu_hermes import Message, StoreUnavailable
+from kombu_hermes import Message, SerializeError, StoreUnavailable
+from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.filesystem.store import FilesystemStore
 from kombu_hermes.stores.values import Failure, Item
 from tests.store_fixtures import each_backend
@@ -24,6 +26,7 @@ def before_put(monkeypatch):
     def patch(action):
         put = FilesystemStore.put
         monkeypatch.setattr(FilesystemStore, "put", lambda *args: (action(), put(*args)))
+        monkeypatch.setattr(FilesystemStore, "put_many", Store.put_many)
 
     return patch
 
@@ -212,23 +215,39 @@ def test_a_target_that_fails_costs_nothing(redis, other, before_put, delay):
     assert (result.out, redis.tally()) == ("Moved 0 of 1 message.\n", before)
 
 
-def test_ctrl_c_finishes_the_message_in_hand(redis, other, before_put):
-    redis.put()
-    redis.put()
-    before_put(lambda: os.kill(os.getpid(), signal.SIGINT))
-    redis.run("move", "--to-url", other.url, "--yes", status=130)
-    assert redis.tally() == other.tally() == (1, 0, 0, 0)
+def test_ctrl_c_finishes_the_batch_in_hand_and_counts_it(redis, other, before_put):
+    for _ in range(101):
+        redis.put()
+    signals = [signal.SIGINT]
+    before_put(lambda: signals and os.kill(os.getpid(), signals.pop()))
+    result = redis.run("move", "--to-url", other.url, "--yes", status=130)
+    assert result.out == "Moved 100 of 101 messages.\n"
+    assert (redis.tally(), other.tally()) == ((1, 0, 0, 0), (100, 0, 0, 0))
+
+
+@pytest.mark.parametrize(("error", "moved"), [(StoreUnavailable, 2), (SerializeError, 4)])
+def test_only_what_a_failed_batch_stored_leaves_the_source(redis, other, before_put, error, moved):
+    bodies, puts = {redis.put() for _ in range(5)}, itertools.count()
+
+    def refuse_the_third():
+        if next(puts) in (2, 3):
+            raise error("Not this one")
+
+    before_put(refuse_the_third)
+    result = redis.run("move", "--to-url", other.url, "--yes", status=1)
+    assert (result.out, redis.tally()) == (f"Moved {moved} of 5 messages.\n", (5 - moved, 0, 0, 0))
+    assert sorted(each.body for each in redis.stored("ready") + other.stored("ready")) == sorted(bodies)
 
 
 def test_a_killed_move_loses_nothing(project, disk, other):
     bodies = {disk.put() for _ in range(5)}
     code = """if True:
         import os, celery.bin.celery, kombu_hermes.stores.filesystem.store as disk
-        disk.FilesystemStore.put = lambda *args: os.kill(os.getpid(), 9)
+        disk.FilesystemStore.put_many = lambda *args: os.kill(os.getpid(), 9)
         celery.bin.celery.main()
     """
     killed = project.python("-c", code, "-b", disk.url, "hermes", "move", "--to-url", other.url, "--yes")
-    assert (killed.returncode, disk.tally()) == (-9, (4, 0, 1, 0))
+    assert (killed.returncode, disk.tally()) == (-9, (0, 0, 5, 0))
     assert "--recover" in disk.run("move", "--to-url", other.url, "--yes").err
     disk.run("move", "--to-url", other.url, "--yes", "--recover")
     assert ({each.body for each in other.stored("ready")}, disk.tally()) == (bodies, (0, 0, 0, 0))

@@ -1,6 +1,7 @@
 """kombu's AMQP channel, translating on the way in and on the way out."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,11 +14,11 @@ from kombu_hermes.stores.amqp.inbox import Inbox
 from kombu_hermes.stores.amqp.publisher import Entry
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.stores.amqp.topology import check_name
-from kombu_hermes.transport.amqp.batch import PublishBatch
 from kombu_hermes.transport.amqp.destinations import Destinations
 from kombu_hermes.transport.amqp.intake import Intake, as_outgoing
 from kombu_hermes.transport.amqp.receivers import Receiver, Receivers
 from kombu_hermes.transport.amqp.settler import Settler
+from kombu_hermes.transport.batch import Action, PublishBatch
 from kombu_hermes.transport.codec.encode import pack
 from kombu_hermes.transport.consumer.admission import Admission
 from kombu_hermes.transport.consumer.delivery import Delivery
@@ -105,15 +106,28 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         timeout = options.get("confirm_timeout") or options.get("timeout")
         return self._open_connection().publisher.put(entry, timeout)
 
-    def create_publish_batch(self, max_size: int) -> PublishBatch:
-        def put_many(entries: Sequence[Entry], on_stored: Callable[[int], None], wait: float | None) -> None:
-            self._open_connection().publisher.put_many(entries, on_stored, wait)
+    def create_publish_batch(self, max_size: int) -> PublishBatch[Entry]:
+        timeout: float | None = None
+
+        def writes_for(
+            message: amqp.Message, exchange: str, key: str, options: dict[str, Any]
+        ) -> list[Entry | Action]:
+            nonlocal timeout
+            timeout = options.get("confirm_timeout") or options.get("timeout") or timeout
+            if entry := self._translate(message, exchange, key):
+                return [entry]
+            if message.headers:  # The caller may reuse its own.
+                message.properties["application_headers"] = dict(message.headers)
+            return [functools.partial(publish_as_is, message, exchange, key, **options)]
 
         def publish_as_is(*args: Any, **options: Any) -> bool:
             self._publish_as_is(*args, **options)
             return bool(self.connection.confirm_publish)
 
-        return PublishBatch(self, max_size, self._translate, put_many, publish_as_is)
+        def put_many(entries: Sequence[Entry], on_stored: Callable[[int], None]) -> None:
+            self._open_connection().publisher.put_many(entries, on_stored, timeout)
+
+        return PublishBatch(self, max_size, writes_for, put_many)
 
     def _translate(self, message: amqp.Message, exchange: str, routing_key: str) -> Entry | None:
         """None for a message that passes through."""

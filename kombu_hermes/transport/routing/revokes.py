@@ -19,10 +19,13 @@ _TIMES = "revoked_at"
 GRACE_SECONDS = 3 * 3600.0
 
 
-def note(records: Records, exchange: str, outgoing: Outgoing) -> None:
+def is_for_workers(exchange: str) -> bool:
+    """Whether this is the exchange of remote control's commands."""
+    return exchange.endswith(".pidbox") and not exchange.startswith("reply.")
+
+
+def note(records: Records, outgoing: Outgoing) -> None:
     """Record a broadcast revoke as it is sent, so that it holds even if no worker is running."""
-    if not exchange.endswith(".pidbox") or exchange.startswith("reply."):
-        return
     try:
         command = plain_value(outgoing)
     except SerializeError:  # A revoke holds nothing but plain data.

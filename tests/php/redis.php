@@ -1,12 +1,14 @@
 <?php
 
-// Stands in for Hermes's RedisSetDriver and, with layout=zset, for REMP's driver. Neither has acks.
+// Stands in for Hermes's RedisSetDriver; with layout=zset, for REMP's driver; with a schedule_key too, for
+// efabrica's sorted set driver; and with layout=list, for its list driver. None has acks.
 
 declare(strict_types=1);
 
 final class RedisDriver implements Driver
 {
     private Redis $redis;
+    private string $layout;
     private bool $sorted;
     private string $schedule;
     private ?string $stats;
@@ -17,7 +19,8 @@ final class RedisDriver implements Driver
         $this->redis->connect($settings['host'], $settings['port']);
         $this->redis->select($settings['database']);
         $this->redis->setOption(Redis::OPT_PREFIX, $settings['global_keyprefix'] ?? '');
-        $this->sorted = ($settings['layout'] ?? 'set') === 'zset';
+        $this->layout = $settings['layout'] ?? 'set';
+        $this->sorted = $this->layout === 'zset' && !isset($settings['schedule_key']);
         $this->schedule = $settings['schedule_key'] ?? 'hermes_schedule';
         $this->stats = $settings['stats_key'] ?? null;
     }
@@ -27,8 +30,12 @@ final class RedisDriver implements Driver
         if ($this->sorted) {
             $this->redis->zAdd($queue, $message->execute_at ?? 0, $message->encode());
             $this->count($message, 1);
+        } elseif ($this->layout === 'list') {
+            $this->redis->rPush($queue, $message->encode());
         } elseif ($message->execute_at > microtime(true)) {
             $this->redis->zAdd($this->schedule, $message->execute_at, $message->encode());
+        } elseif ($this->layout === 'zset') {
+            $this->redis->zAdd($queue, $message->execute_at ?? microtime(true), $message->encode());
         } else {
             $this->redis->sAdd($queue, $message->encode());
         }
@@ -39,9 +46,13 @@ final class RedisDriver implements Driver
     {
         if ($this->sorted) {
             $body = $this->takeDue($queue);
+        } elseif ($this->layout === 'list') {
+            $body = $this->redis->lPop($queue);
         } else {
             $this->promote();
-            $body = $this->redis->sPop($queue);
+            $body = $this->layout === 'set'
+                ? $this->redis->sPop($queue)
+                : array_key_first($this->redis->zPopMin($queue)) ?? false;
         }
         if ($body === false) {
             return false;
@@ -68,7 +79,7 @@ final class RedisDriver implements Driver
     private function promote(): void
     {
         while (($body = $this->takeDue($this->schedule)) !== false) {
-            $this->redis->sAdd(queueFor($this->settings, DEFAULT_PRIORITY), Message::decode($body)->encode());
+            $this->send(Message::decode($body), queueFor($this->settings, DEFAULT_PRIORITY));
         }
     }
 

@@ -267,6 +267,7 @@ def test_a_scan_finds_each_state_and_changes_nothing(broker):
         State.IN_FLIGHT: [2],
         State.DELAYED: [3],
         State.READY: [4],
+        State.BLOCKED: [],
     }
     [stored] = found[State.FAILED]
     assert (stored.body, stored.failure.reason, stored.failure.traceback) == (failed, "why", "where")

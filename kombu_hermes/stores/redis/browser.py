@@ -8,6 +8,7 @@ from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.redis import steps
 from kombu_hermes.stores.redis.entries import SHARED_LANE, lane_and_body, new_token, to_claim
 from kombu_hermes.stores.redis.errors import WrongType
+from kombu_hermes.stores.redis.forward_schedules import steps_for
 from kombu_hermes.stores.redis.pages import follow, list_pages
 from kombu_hermes.stores.redis.producer import Producer
 from kombu_hermes.stores.values import Claim, Failure, State, Stored
@@ -19,6 +20,7 @@ class _Spot(NamedTuple):
     role: str  # Of its key, in the map of keys.
     member: bytes
     lane: bytes = SHARED_LANE
+    runner: steps.Steps | None = None  # For a schedule, the steps that know its key.
 
 
 class RedisBrowser(Browser):
@@ -35,8 +37,8 @@ class RedisBrowser(Browser):
             yield from self._entries(queue, state, "delayed")
             if self._steps.options.layout == "zset":
                 yield from self._shared(queue, state)
-            if self._steps.options.has_schedule:
-                yield from self._scheduled(queue)
+            if (runner := steps_for(self._steps, queue)).options.has_schedule:
+                yield from _scheduled(runner, queue)
         else:
             yield from self._held(queue, state)
 
@@ -56,7 +58,8 @@ class RedisBrowser(Browser):
         return None if entry is None else to_claim(stored.queue, token, entry)
 
     def _run(self, step: steps.Step, stored: Stored, *arguments: bytes | float) -> Any:
-        return self._steps.run(step, [stored.queue], stored.handle.role, stored.handle.member, *arguments)
+        runner = stored.handle.runner or self._steps
+        return runner.run(step, [stored.queue], stored.handle.role, stored.handle.member, *arguments)
 
     def _pages(self, queue: str, command: str, role: str) -> Iterator[list[bytes]]:
         key = getattr(self._steps.keys(queue), role)
@@ -80,11 +83,6 @@ class RedisBrowser(Browser):
                 if (due is None) == (state is State.READY):
                     yield Stored(queue, state, body, _Spot("shared", body), due)
 
-    def _scheduled(self, queue: str) -> Iterator[Stored]:
-        for page in follow(functools.partial(self._steps.run, steps.SCAN_SCHEDULED, [queue])):
-            for body, due in _pairs(page):
-                yield Stored(queue, State.DELAYED, body, _Spot("schedule", body), float(due))
-
     def _entries(self, queue: str, state: State, role: str) -> Iterator[Stored]:
         for page in self._pages(queue, "ZSCAN", role):
             for entry, score in _pairs(page):
@@ -102,6 +100,12 @@ class RedisBrowser(Browser):
                 stored = _stored(queue, state, role, token, entry)
                 stored.failure = reason and Failure.from_bytes(reason)
                 yield stored
+
+
+def _scheduled(runner: steps.Steps, queue: str) -> Iterator[Stored]:
+    for page in follow(functools.partial(runner.run, steps.SCAN_SCHEDULED, [queue])):
+        for body, due in _pairs(page):
+            yield Stored(queue, State.DELAYED, body, _Spot("schedule", body, runner=runner), float(due))
 
 
 def _stored(queue: str, state: State, role: str, member: bytes, entry: bytes) -> Stored:

@@ -78,6 +78,15 @@ def _layout(value: Any) -> str:
     return str(value)
 
 
+def _schedules(value: Any) -> dict[str, str]:
+    if isinstance(value, str):
+        value = dict(pair.partition(":")[::2] for pair in value.split(","))
+    table = _table(value)
+    if not all(isinstance(each, str) and each for each in (*table, *table.values())):
+        raise ValueError("expected a table such as {'php': 'php_schedule'}")
+    return table
+
+
 @dataclass(frozen=True)
 class ConnectionOptions(Options):
     """What any store on Redis takes, under kombu's names."""
@@ -118,6 +127,11 @@ class RedisOptions(ConnectionOptions):
     layout: str = option(_USUAL_LAYOUT, _layout)
     schedule_key: str = option(_USUAL_SCHEDULE, _name)
     stats_key: str | None = option(None, _name)
+    forward_schedules: Mapping[str, str] = option({}, _schedules)
+
+    @property
+    def is_layout_given(self) -> bool:
+        return not isinstance(self.layout, _Name)
 
     @property
     def has_schedule(self) -> bool:
@@ -125,6 +139,13 @@ class RedisOptions(ConnectionOptions):
         return self.layout == "set" or not isinstance(self.schedule_key, _Name)
 
     def __post_init__(self) -> None:
+        shared, schedules = set(self.priorities.values()), list(self.forward_schedules.values())
+        taken = {*shared, *self.forward_schedules, *([self.schedule_key] if self.has_schedule else ())}
+        if shared & self.forward_schedules.keys() or len(set(schedules) - taken) < len(schedules):
+            raise ConfigurationError(
+                "The option 'forward_schedules' must give each queue a key that has no other use, "
+                "and cannot name a queue in 'priorities'"
+            )
         if self.stats_key and self.layout != "zset":
             raise ConfigurationError("The option 'stats_key' needs layout='zset'")
         if self.stats_key and self.serializer:

@@ -11,8 +11,8 @@ from kombu_hermes.stores.base import Browser, Lines, Records, ShutdownSignal, St
 from kombu_hermes.stores.checks import Checks
 from kombu_hermes.stores.redis import steps
 from kombu_hermes.stores.redis.browser import RedisBrowser
-from kombu_hermes.stores.redis.checks.server import EMPTY_NOTE, checks
-from kombu_hermes.stores.redis.checks.strays import StrayAdvice
+from kombu_hermes.stores.redis.checks import hermes
+from kombu_hermes.stores.redis.checks.server import EMPTY_NOTE
 from kombu_hermes.stores.redis.client import Client, decode
 from kombu_hermes.stores.redis.entries import (
     SHARED_LANE,
@@ -21,6 +21,8 @@ from kombu_hermes.stores.redis.entries import (
     to_claim,
 )
 from kombu_hermes.stores.redis.errors import WrongType
+from kombu_hermes.stores.redis.forward_schedules import steps_for
+from kombu_hermes.stores.redis.layout_guard import LayoutGuard
 from kombu_hermes.stores.redis.lines import RedisLines
 from kombu_hermes.stores.redis.options import RedisOptions
 from kombu_hermes.stores.redis.pages import follow
@@ -49,6 +51,7 @@ class RedisStore(Store):
         self._waker = waker or Waker(self._client)
         self._steps = steps.Steps(self._client, self._options)
         self._producer = Producer(self._steps)
+        self._guard = LayoutGuard(self._steps)
 
     @property
     def records(self) -> Records:
@@ -69,11 +72,7 @@ class RedisStore(Store):
         self._client.check()
 
     def checks(self, users: Sequence[str]) -> Checks:
-        options = self._options
-        kinds = dict.fromkeys(options.shared_queues(), options.layout)
-        if options.has_schedule:
-            kinds[options.schedule_key] = "zset"
-        return checks(self._client, kinds, StrayAdvice(options, kinds).advice)
+        return hermes.checks(self._steps, self.queues)
 
     def close(self) -> None:
         self._waker.close()
@@ -82,31 +81,38 @@ class RedisStore(Store):
     # Queues
 
     def declare(self, queue: str) -> None:
+        is_shared = self._options.priority_of(queue) is not None
+        if is_shared:
+            self._guard.learn()
         self._steps.run(steps.DECLARE, [queue], queue)
+        if is_shared and self._options.is_layout_given:
+            self._guard.note(queue)
 
     def exists(self, queue: str) -> bool:
         listed = (b"SISMEMBER", self._steps.common.queues, queue)
         if any(self._client.pipeline([listed, (b"EXISTS", *self._steps.keys(queue))])):
             return True
-        return self._steps.takes_schedule(queue) and self.counts(queue).delayed > 0
+        return steps_for(self._steps, queue).takes_schedule(queue) and self.counts(queue).delayed > 0
 
     def queues(self) -> list[str]:
         """Nothing marks a set as Hermes's, so those that only PHP has touched must be in ``priorities``."""
         names = set(map(decode, self._client.call(b"SMEMBERS", self._steps.common.queues)))
-        names.update(filter(self.exists, self._options.shared_queues()))
+        names.update(filter(self.exists, [*self._options.shared_queues(), *self._options.forward_schedules]))
         return sorted(name for name in names if not name.startswith(TRANSIENT_PREFIX))
 
     def counts(self, queue: str) -> Counts:
-        ready, delayed, in_flight, failed, blocked, *places = self._steps.run(steps.COUNTS, [queue])
+        ready, delayed, in_flight, failed, blocked, *places = steps_for(self._steps, queue).run(
+            steps.COUNTS, [queue]
+        )
         moments = [moment for place in places if (moment := moment_of(place)) is not None]
         oldest = min(moments) if moments and len(moments) == len(places) else None
         return Counts(ready, delayed, in_flight, failed, oldest, blocked)
 
     def purge(self, queue: str) -> int:
         """In bounded steps, so that Redis serves others meanwhile."""
-        total = 0
-        if self._options.has_schedule:  # It goes first: what a worker promotes meanwhile is caught below.
-            total = sum(follow(functools.partial(self._steps.run, steps.PURGE_SCHEDULED, [queue])))
+        total, runner = 0, steps_for(self._steps, queue)
+        if runner.options.has_schedule:  # It goes first: what a worker promotes meanwhile is caught below.
+            total = sum(follow(functools.partial(runner.run, steps.PURGE_SCHEDULED, [queue])))
         while True:
             count, more = self._steps.run(steps.PURGE, [queue])
             total += int(count)
@@ -116,22 +122,28 @@ class RedisStore(Store):
     def delete(self, queue: str) -> None:
         self.purge(queue)
         self._steps.run(steps.DELETE, [queue], queue)
+        if not queue.startswith(TRANSIENT_PREFIX):
+            self._guard.forget(queue)
 
     # Producing
 
     def write_for(self, queue: str, item: Item) -> Write:
+        if self._options.priority_of(queue) is not None:
+            self._guard.check(queue)
         return self._producer.write_for(queue, item)
 
     def put(self, queue: str, item: Item) -> None:
         try:
-            write_one(self._client, self._producer.write_for(queue, item))
+            write_one(self._client, self.write_for(queue, item))
         except WrongType as error:
+            self._guard.learn()
             raise self._steps.explain(error, [queue]) from error
 
     def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
         try:
-            write_many(self._client, itertools.starmap(self._producer.write_for, entries), on_stored)
+            write_many(self._client, itertools.starmap(self.write_for, entries), on_stored)
         except WrongType as error:
+            self._guard.learn()
             raise self._steps.explain(error, list(dict(entries))) from error
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
@@ -169,6 +181,8 @@ class RedisStore(Store):
         self._steps.run(steps.FAIL, [claim.queue], claim.handle, failure.to_bytes())
 
     def forward(self, claim: Claim, queue: str) -> None:
+        if self._options.priority_of(queue) is None:
+            self._guard.note(queue)
         self._steps.run(
             steps.FORWARD, [claim.queue, queue], claim.handle, queue, self._producer.place(SHARED_LANE)
         )

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from kombu_hermes.errors import SerializeError
 from kombu_hermes.stores.checks import Finding
 from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.layouts import advice_for
+from kombu_hermes.stores.redis.samples import is_message, kind_of, sample
 
 _BODIES_SAMPLED = 20
-_PEEK = {"set": ("SRANDMEMBER", _BODIES_SAMPLED), "zset": ("ZRANGE", 0, _BODIES_SAMPLED - 1)}
 _WRAPPINGS = {
     "PHP's serialize()": re.compile(rb's:\d+:"'),
     "igbinary": re.compile(rb"\x00\x00\x00[\x01\x02]"),
@@ -32,12 +31,10 @@ class SharedKeys:
     def check_types(self) -> Iterator[Finding]:
         for name, wanted in self._kinds.items():
             key = self._prefix + name
-            if (kind := self._kind(key)) in ("none", wanted):
+            if (kind := kind_of(self._client, key)) in ("none", wanted):
                 continue
-            if kind == "list" and name in self._options.shared_queues():
-                fix = "kombu's own redis:// transport makes lists. Drain it with that, and use another name."
-            elif kind in ("set", "zset") and name in self._options.shared_queues():
-                fix = f"If PHP writes it so, set the option layout={kind}."
+            if name in self._options.shared_queues():
+                fix = advice_for(kind)
             else:
                 fix = "Something else uses this key. Rename it, or use another database or global_keyprefix."
             yield Finding(
@@ -68,24 +65,11 @@ class SharedKeys:
                     "Run: hermes show --unreadable. If PHP has its own serializer, set that option.",
                 )
 
-    def _kind(self, key: str | bytes) -> str:
-        return text(self._client.call("TYPE", key))
-
     def _peek(self, key: str | bytes) -> list[bytes]:
-        kind = self._kind(key)
-        if kind == "list" and "list" in self._kinds.values():
-            command: tuple[Any, ...] = ("LRANGE", 0, _BODIES_SAMPLED - 1)
-        elif not (command := _PEEK.get(kind, ())):
-            return []
-        return list(self._client.call(command[0], key, *command[1:]))
+        return sample(self._client, key, kind_of(self._client, key), _BODIES_SAMPLED)
 
     def _is_readable(self, body: bytes) -> bool:
-        queue = next(iter(self._options.shared_queues()), "")
-        try:
-            self._options.format_for(queue).decode(body, queue)
-        except SerializeError:
-            return False
-        return True
+        return is_message(self._options, body)
 
 
 def _wrapping(body: bytes) -> str | None:

@@ -17,6 +17,8 @@ _COMPANION = re.compile(rf"\{{.*\}}:({'|'.join(QueueKeys._fields)})", re.DOTALL)
 
 #: Given a key and its Redis type, the change of settings that would make the store read it, if any.
 Advice = Callable[[str, str], str | None]
+#: Each forward queue, with the schedule of PHP's workers there if that is known.
+ForwardQueues = dict[str, str | None]
 
 
 def check_strays(client: Client, keys: SharedKeys, advise: Advice) -> Iterator[Finding]:
@@ -46,25 +48,40 @@ def prefix_advice(prefix: str) -> str:
 
 
 class StrayAdvice:
-    """The advice for Hermes's layouts. No name marks a set as Hermes's, so each one is a candidate."""
+    """The advice for Hermes's layouts. No name marks a key as Hermes's, so each one is a candidate."""
 
-    def __init__(self, options: RedisOptions, names: Iterable[str]) -> None:
+    def __init__(
+        self, options: RedisOptions, names: Iterable[str], forwards: Callable[[], ForwardQueues]
+    ) -> None:
         self._options = options
+        self._forwards = forwards
         self._names = sorted(names, key=len, reverse=True)
-        self._ours = {text(key) for key in common_keys(options)}
+        self._ours = {text(key) for key in common_keys(options)[1:]}
         self._ours.update(options.global_keyprefix + name for name in self._names)
 
     def advice(self, key: str, kind: str) -> str | None:
-        options = self._options
-        if kind not in ("set", "zset") or key in self._ours or _COMPANION.fullmatch(key):
+        options, forwards = self._options, self._forwards()
+        if kind not in ("set", "zset", "list") or key in self._ours or _COMPANION.fullmatch(key):
             return None
+        name = key.removeprefix(options.global_keyprefix)
+        has_prefix = key.startswith(options.global_keyprefix)
+        if has_prefix and (name in forwards or name in forwards.values()):
+            return None
+        if kind == "zset" and has_prefix and options.has_schedule and forwards and not any(forwards.values()):
+            queue = min(forwards, key=len)  # PHP's priority 100 usually has the name with no suffix.
+            return (
+                f"If it is the schedule of PHP's workers on {queue}, set forward_schedules={queue}:{name}. "
+                "Then replay --overdue releases what is due."
+            )
         if known := next(filter(key.endswith, self._names), None):
             return prefix_advice(key.removesuffix(known))
-        name = key.removeprefix(options.global_keyprefix)
-        advice = f"add {name} to the option priorities, under PHP's number for it"
-        if not key.startswith(options.global_keyprefix):
-            advice = f"correct global_keyprefix, and {advice}"
+        start = "If those are your producers', " + ("" if has_prefix else "correct global_keyprefix, and ")
+        as_queue = f"add {name} to the option priorities, under PHP's number for it"
         if kind != options.layout:
-            advice += f", and set layout={kind}"
-        advice = f"If those are your producers', {advice}"
-        return advice + (". If it is their schedule, set schedule_key." if kind == "zset" else ".")
+            as_queue += f", and set layout={kind}"
+        if kind != "zset":
+            return f"{start}{as_queue}."
+        return (
+            f"{start}{as_queue}. If it is their schedule, set only schedule_key={name}. "
+            "If it is the schedule of PHP's workers on a forward queue, set only forward_schedules."
+        )

@@ -7,12 +7,12 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from celery.exceptions import Ignore, Reject
+from celery.exceptions import Ignore, Reject, Retry
 
 from celery_hermes.errors import HandlerFailed
 from celery_hermes.handlers import Handler, Handlers
 from celery_hermes.running.job import Job, Run
-from celery_hermes.running.outcomes import HandlerOutcome, note_progress, read_progress, setback_of
+from celery_hermes.running.outcomes import HandlerOutcome, after_failure, note_progress, read_progress
 from celery_hermes.running.supervisor import Supervisor, asks_requeue
 from kombu_hermes.emitter import log_event
 from kombu_hermes.formats.base import JobPolicy
@@ -102,7 +102,7 @@ class HandlerRunner:
             if not any(each.error for each in outcomes):
                 return _value(outcomes)
             is_sole = len(registered) == 1 and job.handler_names is None
-            error, run.copies = setback_of(
+            error, run.copies = after_failure(
                 outcomes, copier, job.handler_names, is_sole=is_sole, waiting=names[len(outcomes) :]
             )
             raise error
@@ -119,6 +119,12 @@ class HandlerRunner:
             outcome.value = _finished(handler.function(message))
         except Ignore:
             pass
+        except Retry as error:  # Celery would take it for a retry that has been sent.
+            failed = HandlerFailed(
+                "The handler raised Celery's Retry, as a task that it called directly does"
+            )
+            failed.__cause__ = error
+            outcome.fail(failed)
         except Exception as error:
             if asks_requeue(error):
                 raise

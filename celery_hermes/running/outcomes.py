@@ -30,7 +30,7 @@ class HandlerOutcome:
         return self
 
 
-class Setback(NamedTuple):
+class AfterFailure(NamedTuple):
     """What follows when a handler has failed."""
 
     #: What to raise to Celery. It is a Retry while any handler is still to run.
@@ -39,14 +39,14 @@ class Setback(NamedTuple):
     copies: tuple[Copy, ...] | None
 
 
-def setback_of(
+def after_failure(
     outcomes: list[HandlerOutcome],
     copier: Copier,
     names: list[str] | None,
     *,
     is_sole: bool,
     waiting: list[str],
-) -> Setback:
+) -> AfterFailure:
     """``names`` are the handlers that the message names, and ``waiting`` those that have not been called."""
     copies: list[Copy] = []
     retry: Exception | None = None
@@ -64,14 +64,14 @@ def setback_of(
         retry = retry or Retry(exc=outcomes[-1].error, when=0)
     failures = {each.handler: each.failure for each in outcomes if each.failure and each.delay is None}
     if retry and not failures:
-        return Setback(retry, tuple(copies))
+        return AfterFailure(retry, tuple(copies))
     if is_sole and outcomes[0].error:
-        return Setback(outcomes[0].error, None)
+        return AfterFailure(outcomes[0].error, None)
     reason = "; ".join(f"{name}: {failure.reason}" for name, failure in failures.items())
     failure = Failure(reason, "\n".join(each.traceback or "" for each in failures.values()))
     is_for_all = len(failures) == len(outcomes) and not copies
     copies.append(copier.failed(failure, names if is_for_all else list(failures)))
-    return Setback(retry or HandlerFailed(reason), tuple(copies))
+    return AfterFailure(retry or HandlerFailed(reason), tuple(copies))
 
 
 def note_progress(path: str, outcome: HandlerOutcome) -> None:

@@ -1,5 +1,6 @@
 """The hooks and the ledger, around each run of a handler or a plain task."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable
@@ -51,14 +52,22 @@ class Supervisor:
                 raise
 
         self.skip_if_discarded(task, task.request, job, copier)
-        max_retries = math.inf if task.max_retries is None else task.max_retries
         try:
-            return self.record(task, task.request, job, copier, max_retries, reporting)
+            return self.record(task, task.request, job, copier, _most_retries(task), reporting)
         except _LedgerIsDown:
             if task.acks_late:
                 raise
             run.copies = (copier.unchanged(),)  # Its message has been acked, so a copy has to go back.
             raise Ignore from None
+
+    def record_death(self, task: Any, request: Any, job: Job, error: BaseException) -> None:
+        """Close the ledger's row of a job that has failed for good, and whose process could not."""
+        if self._ledger:
+            with contextlib.suppress(StoreError):
+                message = self.copier(job, request).first_message()
+                attempt = self._ledger.starting(message, job.queue, request.hostname, _most_retries(task))
+                if not isinstance(attempt, str):
+                    self._ledger.finished(attempt, describe(error), False)
 
     def skip_if_discarded(self, task: Any, request: Any, job: Job, copier: Copier) -> None:
         """Raises Celery's Ignore if ``discard_when`` chooses the message."""
@@ -96,6 +105,10 @@ class _LedgerIsDown(Reject):  # type: ignore[misc]
 
 def asks_requeue(error: BaseException) -> bool:
     return isinstance(error, Reject) and bool(error.requeue)
+
+
+def _most_retries(task: Any) -> float:
+    return math.inf if task.max_retries is None else task.max_retries
 
 
 def _finishing(ledger: "Ledger", attempt: "Attempt", work: Callable[[float | None], T]) -> T:

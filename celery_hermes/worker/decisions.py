@@ -9,11 +9,12 @@ from typing import Any
 from celery.exceptions import Ignore, Retry, TimeLimitExceeded, WorkerLostError
 
 from celery_hermes.handler_task import runner_of
+from celery_hermes.running.job import Job
 from kombu_hermes.stores.values import Copy, Failure
 from kombu_hermes.transport.consumer.settlements import ACK, Fail, Release, Replace, Settlement
 
 
-class Wish(enum.Enum):
+class Verdict(enum.Enum):
     """What Celery's Request asked for, by the task's ``acks_*`` settings."""
 
     ACK = enum.auto()
@@ -40,7 +41,7 @@ class Facts:
     failure: Failure | None = None
     copies: tuple[Copy, ...] | None = None
     #: The backend has been told of a failure.
-    has_failed: bool = False
+    is_recorded: bool = False
     is_expected: bool = False
     #: The task's process died, or was killed.
     is_crash: bool = False
@@ -50,7 +51,9 @@ class Facts:
     is_abandoned: bool = False
     is_acked: bool = False
     is_transient: bool = False
-    wish: Wish | None = None
+    verdict: Verdict | None = None
+    #: A job whose process died, so that its row in the ledger is still open.
+    job: Job | None = None
 
 
 @dataclass(frozen=True)
@@ -62,22 +65,25 @@ class Decision:
 
 
 def decide(facts: Facts, task: Any, keep_failed: float) -> Decision:
-    error = facts.error
+    """The first case that fits decides."""
+    error, is_rejected = facts.error, facts.verdict in (Verdict.REJECT, Verdict.REQUEUE)
+    # A handler has said what takes the message's place.
     if facts.copies is not None:
-        has_failed = all(each.failure for each in facts.copies)
-        return Decision(Replace(facts.copies), EndKind.FAILED if has_failed else EndKind.RETRIED)
-    is_rejected = facts.wish in (Wish.REJECT, Wish.REQUEUE)
-    is_interrupted = facts.is_interrupted
-    if facts.is_crash and not (facts.has_failed or facts.is_abandoned or is_rejected):
-        if facts.wish is Wish.ACK or isinstance(error, WorkerLostError):
-            # Celery has revoked the task, found its result, or sent a retry.
-            return Decision(ACK, EndKind.SKIPPED)
-        is_interrupted = True  # Celery has cancelled it.
-    # A task that passed its time limit would pass it again, so it is never requeued.
-    if is_interrupted or (facts.wish is Wish.REQUEUE and not isinstance(error, TimeLimitExceeded)):
-        if not facts.is_acked:
-            return Decision(Release(crashed=facts.is_crash and not is_interrupted), EndKind.RETRIED)
-    elif not is_rejected and (error is None or isinstance(error, (Ignore, Retry))):
+        all_failed = all(each.failure for each in facts.copies)
+        return Decision(Replace(facts.copies), EndKind.FAILED if all_failed else EndKind.RETRIED)
+    # The process ended, and Celery sees no failure: it has revoked the task, found its result, or retried it.
+    is_excused = facts.is_crash and not (facts.is_recorded or facts.is_abandoned or is_rejected)
+    if is_excused and (facts.verdict is Verdict.ACK or isinstance(error, WorkerLostError)):
+        return Decision(ACK, EndKind.SKIPPED)
+    # It runs again, if its message is still held. One that passed its time limit would only pass it again.
+    is_interrupted = facts.is_interrupted or is_excused
+    runs_again = is_interrupted or (
+        facts.verdict is Verdict.REQUEUE and not isinstance(error, TimeLimitExceeded)
+    )
+    if runs_again and not facts.is_acked:
+        return Decision(Release(crashed=facts.is_crash and not is_interrupted), EndKind.RETRIED)
+    # It was revoked, ignored itself, or sent its own retry.
+    if not (runs_again or is_rejected) and (error is None or isinstance(error, (Ignore, Retry))):
         kind = EndKind.RETRIED if isinstance(error, Retry) else EndKind.DONE if error else EndKind.SKIPPED
         return Decision(ACK, kind)
     return Decision(_kept(facts, task, keep_failed, is_rejected and not facts.is_acked), EndKind.FAILED)

@@ -21,11 +21,12 @@ from celery.exceptions import Ignore, NotRegistered, Reject, Retry, TimeLimitExc
 from celery.worker import state
 
 from celery_hermes.errors import TaskAbandoned, describe, failure_of
+from celery_hermes.extension import hermes_of
 from celery_hermes.handler_task import runner_of
 from celery_hermes.running.job import Job, Run
 from celery_hermes.running.supervisor import asks_requeue
 from celery_hermes.worker import failed_results
-from celery_hermes.worker.decisions import EndKind, Facts, Wish, decide
+from celery_hermes.worker.decisions import EndKind, Facts, Verdict, decide
 from celery_hermes.worker.in_pool import Report, forget_progress
 from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted
 from kombu_hermes.emitter import log_event
@@ -97,13 +98,13 @@ class Endings:
     def after_revoke(self, request: Any, announce: Callable[[], None]) -> None:
         if self._begin(request):
             self._in_thread(request.message, self._end_revoked, request, announce)
-        elif request.is_ending and request.wish is None:  # Celery takes a terminated process for a revoke.
-            announce()
+        elif request.is_ending and request.verdict is None:
+            announce()  # We are ending a task whose process was terminated, which Celery records as revoked.
 
     def after_run(self, request: Any, report: Report) -> None:
         if report.result is None:
             is_interrupted, failure = report.failure is None, report.failure or Failure(_INTERRUPTED)
-            facts = Facts(TaskAbandoned(failure.reason), failure, has_failed=report.has_failed)
+            facts = Facts(TaskAbandoned(failure.reason), failure, is_recorded=report.is_recorded)
             facts.is_interrupted, facts.is_abandoned = is_interrupted, not is_interrupted
             if self._begin(request):
                 self._in_thread(request.message, self._end, request, facts, lambda: None)
@@ -115,14 +116,14 @@ class Endings:
     def _after_error(self, request: Any, report: Report, result: tuple[int, Any, float]) -> None:
         error = _error_in(result[1])
         failure = report.failure or Failure(describe(error), result[1].traceback)
-        facts = Facts(error, failure, report.copies, report.has_failed, report.is_expected)
+        facts = Facts(error, failure, report.copies, report.is_recorded, report.is_expected)
         tell_celery = functools.partial(request.on_success, result)  # Celery's name for any return.
         if not self._begin(request):
             return
         if isinstance(error, Reject):  # Its result is still to be written.
             self._in_thread(request.message, self._end, request, facts, tell_celery)
         else:
-            self._end(request, facts, tell_celery)
+            self._always_settling(request.message, self._end, request, facts, tell_celery)
 
     def after_crash(self, request: Any, job: Job | None, info: Any) -> None:
         error = _error_in(info)
@@ -131,6 +132,7 @@ class Endings:
         elif self._begin(request):
             forget_progress(job)
             facts = Facts(error, Failure(describe(error), info.traceback), is_crash=True)
+            facts.job = job
             self._in_thread(request.message, self._end, request, facts, lambda: request.on_failure(info))
 
     def after_time_limit(self, request: Any, job: Job | None, seconds: float, info: Any = None) -> None:
@@ -184,7 +186,7 @@ class Endings:
 
     def _end_time_limit(self, request: Any, job: Job | None, seconds: float, info: Any) -> None:
         task, error = request.task, TimeLimitExceeded(seconds)
-        facts = Facts(error, Failure(describe(error)))
+        facts = Facts(error, Failure(describe(error)), job=None if runner_of(task) else job)
         context = failed_results.context_of(request.message)
         if job and (runner := runner_of(task)):
             run, context.hostname = Run(job), request.hostname
@@ -194,8 +196,8 @@ class Endings:
             except Exception as raised:
                 # Unless the message fails for good, Celery must not record the failure that it sees.
                 goes_on = isinstance(raised, (Retry, Ignore, Reject))
-                facts = Facts(raised, failure_of(raised), run.copies, has_failed=goes_on)
-                request.wish = Wish.REQUEUE if asks_requeue(raised) else Wish.ACK
+                facts = Facts(raised, failure_of(raised), run.copies, is_recorded=goes_on)
+                request.verdict = Verdict.REQUEUE if asks_requeue(raised) else Verdict.ACK
             forget_progress(job)
 
         def tell_celery() -> None:
@@ -210,7 +212,7 @@ class Endings:
     def _end(self, request: Any, facts: Facts, tell_celery: Callable[[], object]) -> None:
         delivery, task = request.message, request.task
         facts.is_acked, facts.is_transient = delivery.acknowledged, delivery.is_transient
-        with self._writes(delivery, task, request.id, facts.has_failed) as writes:
+        with self._writes(delivery, task, request.id, facts.is_recorded) as writes:
             try:
                 tell_celery()
             except MemoryError:  # Celery raises the task's own again, which would stop the worker.
@@ -218,16 +220,18 @@ class Endings:
             except Exception:
                 logger.exception("Celery could not record the end of the task %.200r", request.id)
                 facts.is_abandoned |= facts.is_crash
-            facts.wish, facts.has_failed = request.wish, writes.has_failed
+            facts.verdict, facts.is_recorded = request.verdict, writes.is_recorded
             decision = decide(facts, task, self._options.keep_failed)
-            if decision.kind is EndKind.FAILED and not writes.has_failed:
+            if decision.kind is EndKind.FAILED and not writes.is_recorded:
                 error, traceback = facts.error or Reject(), facts.failure.traceback if facts.failure else None
                 failed_results.record_failure(self._app, delivery, task, error, traceback)
+        if decision.kind is EndKind.FAILED and facts.job and facts.error and (hermes := hermes_of(self._app)):
+            hermes.supervisor.record_death(task, request, facts.job, facts.error)
         self._settle(delivery, decision.settlement)
         self._on_end(delivery, decision.kind, request.time_start and time.time() - request.time_start)
         if not facts.is_acked:
             self._restore_prefetch(request)
-            if facts.wish in (Wish.REJECT, Wish.REQUEUE) and facts.copies is None:
+            if facts.verdict in (Verdict.REJECT, Verdict.REQUEUE) and facts.copies is None:
                 request.send_event("task-rejected", requeue=isinstance(decision.settlement, Release))
 
     def _settle(self, delivery: Delivery, settlement: Settlement) -> None:
@@ -250,32 +254,30 @@ class Endings:
         writes = TaskWrites(self._app, self._app.backend, "", is_interruptible=True)
         for each in copies:
             if each.failure:
-                writes.insist(functools.partial(store.put_failed, queue, each.item, each.failure))
+                writes.until_stored(functools.partial(store.put_failed, queue, each.item, each.failure))
             else:
-                writes.insist(functools.partial(store.put, queue, each.item))
+                writes.until_stored(functools.partial(store.put, queue, each.item))
 
     def _in_thread(self, delivery: Delivery, step: Callable[..., None], *args: Any) -> None:
-        def settling_always() -> None:
-            try:
-                step(*args)
-            except BaseException as error:
-                if delivery.acknowledged:
-                    logger.exception(
-                        "The end of the task %.200r was not stored", delivery.envelope.message.id
-                    )
-                elif isinstance(error, WaitInterrupted):
-                    delivery.settle(RELEASE)
-                else:
-                    delivery.settle(Fail(failure_of(error)))
-
         try:
-            self._threads.submit(settling_always)
+            self._threads.submit(self._always_settling, delivery, step, *args)
         except RuntimeError:  # The worker is stopping, or no thread can be started.
-            settling_always()
+            self._always_settling(delivery, step, *args)
 
-    def _writes(self, delivery: Delivery, task: Any, id: str, has_failed: bool = False) -> TaskWrites:
+    def _always_settling(self, delivery: Delivery, step: Callable[..., None], *args: Any) -> None:
+        try:
+            step(*args)
+        except BaseException as error:  # gevent's time limit is no Exception, and may strike here too.
+            if delivery.acknowledged:
+                logger.exception("The end of the task %.200r was not stored", delivery.envelope.message.id)
+            elif isinstance(error, WaitInterrupted):
+                delivery.settle(RELEASE)
+            else:
+                delivery.settle(Fail(failure_of(error)))
+
+    def _writes(self, delivery: Delivery, task: Any, id: str, is_recorded: bool = False) -> TaskWrites:
         backend, is_held = (task or self._app).backend, not delivery.acknowledged
-        return TaskWrites(self._app, backend, id, is_interruptible=is_held, has_failed=has_failed)
+        return TaskWrites(self._app, backend, id, is_interruptible=is_held, is_recorded=is_recorded)
 
     def _restore_prefetch(self, request: Any) -> None:
         """After a reconnection Celery lowers the prefetch, and raises it again with each of its own acks."""

@@ -7,7 +7,9 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from billiard.einfo import ExceptionInfo
 from celery import current_app
+from celery.exceptions import Reject, Retry
 
 from celery_hermes.errors import failure_of
 from celery_hermes.extension import hermes_of
@@ -18,6 +20,9 @@ from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted, with_w
 from kombu_hermes.message import handled_message
 from kombu_hermes.stores.values import Copy, Failure
 
+#: The app of each worker that this process has started. Its forked pool processes serve the last.
+worker_apps: list[Any] = []
+
 
 class Report(NamedTuple):
     """What the pool tells the worker about a run."""
@@ -27,50 +32,72 @@ class Report(NamedTuple):
     #: What the task's code raised or, with no ``result``, what the tracer did.
     failure: Failure | None = None
     #: The backend has been told of a failure.
-    has_failed: bool = False
+    is_recorded: bool = False
     #: The error is in the task's ``throws``.
     is_expected: bool = False
     copies: tuple[Copy, ...] | None = None
 
 
 def run_pickled(pickled: bytes) -> Report:
-    """A pool process that cannot unpickle its job would die of it."""
+    """A process dies of a job or a report that it cannot unpickle, so both are tried here."""
     try:
-        arguments = pickle.loads(pickled)
+        trace, arguments, this_run = pickle.loads(pickled)
+        # A task may have made another app the current one. A spawned process has inherited none.
+        task = (worker_apps[-1] if worker_apps else current_app).tasks[arguments[0]]
     except Exception as error:
         return Report(None, failure_of(error))
-    return run(*arguments)
+    report = run(task, trace, arguments, this_run)
+    if report.result and report.result[0]:
+        try:
+            pickle.loads(pickle.dumps(report.result))
+        except Exception:
+            error_raised = this_run.error
+            if isinstance(error_raised, Reject):
+                return report._replace(result=_rejection(str(error_raised.reason), error_raised.requeue))
+            return report._replace(result=None)
+    return report
 
 
-def run(trace: Callable[..., Any], arguments: tuple[Any, ...], this_run: Run) -> Report:
+def run(task: Any, trace: Callable[..., Any], arguments: tuple[Any, ...], this_run: Run) -> Report:
     """Never raises an Exception: most pools would tell nobody, and the claim would be held for ever."""
-    task = current_app.tasks[arguments[0]]
-    wrap_task(task)  # A process that was spawned has not inherited this.
-    job = this_run.job
+    job, writes = this_run.job, None
     token, message_token = current_run.set(this_run), handled_message.set(job.message if job else None)
-    writes = TaskWrites(task.app, task.backend, arguments[1], is_interruptible=task.acks_late)
     try:
-        with writes:
+        wrap_task(task)  # A process that was spawned has not inherited this.
+        with TaskWrites(task.app, task.backend, arguments[1], is_interruptible=task.acks_late) as writes:
             result = trace(*arguments)
+        report = _failure_report(task, this_run, writes, result) if result[0] else Report(result)
     except WaitInterrupted:
         return Report(None)
+    except Reject as error:  # From one of the task's hooks.
+        report = Report(_rejection(str(error.reason), error.requeue), failure_of(error))
     except Exception as error:
-        report = Report(None, failure_of(error), writes.has_failed)
-    else:
-        raised = this_run.error if result[0] else None
-        is_expected = raised is not None and isinstance(raised, tuple(task.throws))
-        report = Report(
-            result,
-            None if raised is None else failure_of(raised),
-            writes.has_failed,
-            is_expected,
-            this_run.copies,
-        )
+        report = Report(None, failure_of(error), writes is not None and writes.is_recorded)
     finally:
         current_run.reset(token)
         handled_message.reset(message_token)
     forget_progress(job)
     return report
+
+
+def _failure_report(task: Any, this_run: Run, writes: TaskWrites, result: tuple[int, Any, float]) -> Report:
+    error = writes.error or this_run.error
+    has_retry = isinstance(this_run.error, Retry)  # Then the task goes on, whatever a hook raised later.
+    is_expected = has_retry or isinstance(error, _as_tuple(task.throws))
+    failure = None if error is None else failure_of(error)
+    return Report(result, failure, writes.is_recorded, is_expected, this_run.copies)
+
+
+def _as_tuple(classes: Any) -> tuple[type, ...]:
+    return (classes,) if isinstance(classes, type) else tuple(classes)
+
+
+def _rejection(reason: str, requeue: bool) -> tuple[int, Any, float]:
+    """What Celery's tracer returns for a task that raised Reject."""
+    try:
+        raise Reject(reason, requeue)
+    except Reject:
+        return 1, ExceptionInfo(internal=True), 0.0
 
 
 def forget_progress(job: Job | None) -> None:

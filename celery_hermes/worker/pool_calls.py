@@ -29,13 +29,13 @@ logger = logging.getLogger("celery_hermes")
 class PoolCalls:
     """Takes the place of the pool's ``apply_async``, the one call through which every request runs."""
 
-    def __init__(self, pool: Any, endings: Endings, options: Options, *, all_get_jobs: bool) -> None:
+    def __init__(self, pool: Any, endings: Endings, options: Options, *, watches_plain_tasks: bool) -> None:
         self._apply_async = pool.apply_async
         self._has_processes = isinstance(pool, prefork.TaskPool)
         self._has_time_limit = bool(pool.options.get("timeout"))
         self._endings = endings
         self._options = options
-        self._all_get_jobs = all_get_jobs
+        self._watches_plain_tasks = watches_plain_tasks
 
     def apply_async(
         self, target: Callable[..., Any], args: Any = None, kwargs: Any = None, **options: Any
@@ -52,7 +52,7 @@ class PoolCalls:
             timeout_callback=functools.partial(self._on_timeout, request, job),
         )
         if not self._has_processes:
-            return self._apply_async(in_pool.run, (target, args, run), **options)
+            return self._apply_async(in_pool.run, (request.task, target, args, run), **options)
         try:
             pickled = pickle.dumps((target, _without_repeated_arguments(*args), run), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
@@ -76,7 +76,7 @@ class PoolCalls:
 
     def _job(self, request: EndingRequest, has_time_limit: bool) -> Job | None:
         runner = runner_of(request.task)
-        if not (runner or self._all_get_jobs or request.message.envelope.policy):
+        if not (runner or self._watches_plain_tasks or request.message.envelope.policy):
             return None
         delivery = request.message
         envelope, priority = delivery.envelope, delivery.properties["priority"]

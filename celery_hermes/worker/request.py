@@ -1,41 +1,43 @@
 """Celery's Request, with its acks and rejects passed to Endings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from celery.worker.request import Request
 from kombu.utils.imports import symbol_by_name
 
 from celery_hermes.patches.celery import RevokeHook
-from celery_hermes.worker.decisions import Wish
+from celery_hermes.worker.decisions import Verdict
 from celery_hermes.worker.endings import Endings
 from kombu_hermes.errors import SerializeError
 
 
 class EndingRequest(RevokeHook, Request):  # type: ignore[misc]
-    """Settles nothing itself. While its delivery is ending, an ack or a reject is only noted as a wish."""
+    """Settles nothing itself. While its delivery ends, an ack or a reject is only noted as a verdict."""
 
     endings: Endings
     is_ending = False
     is_terminating = False
-    wish: Wish | None = None
+    verdict: Verdict | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         limits = self.time_limits  # Celery uses them unchecked, in the event loop.
         if not isinstance(limits, (list, tuple)) or len(limits) != 2 or not all(map(_is_time_limit, limits)):
             raise SerializeError("The task's time limit is not a number of seconds")
+        if not isinstance(self.kwargs, Mapping):  # Celery would report a success, and never run the task.
+            raise SerializeError("The task's keyword arguments are not an object")
 
     def acknowledge(self) -> None:
         if self.is_ending:
-            self.wish = self.wish or Wish.ACK
+            self.verdict = self.verdict or Verdict.ACK
         elif not self.acknowledged:
             self.endings.ack_early(self)
         self.acknowledged: bool = True
 
     def reject(self, requeue: bool = False) -> None:
         if self.is_ending:
-            self.wish = self.wish or (Wish.REQUEUE if requeue else Wish.REJECT)
+            self.verdict = self.verdict or (Verdict.REQUEUE if requeue else Verdict.REJECT)
         elif requeue:
             self.endings.give_back(self.message)
         else:
@@ -69,6 +71,8 @@ def _is_time_limit(value: object) -> bool:
 def request_class(task: Any, endings: Endings) -> type:
     """A subclass of the task's own Request class, which may be given by name."""
     own = symbol_by_name(task.Request)
+    if vars(own).get("endings") is endings:
+        return own  # type: ignore[no-any-return]
     if issubclass(own, EndingRequest):  # An earlier worker in this process has been here.
         return type(own.__name__, (own,), {"endings": endings})
     return type(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from celery.apps.worker import Worker
+from celery.concurrency import get_implementation, prefork
 from celery.worker.consumer import Gossip, Mingle
 
 from celery_hermes.brokers import is_ours
@@ -13,7 +14,7 @@ from celery_hermes.extension import Hermes, hermes_of
 from celery_hermes.handler_task import runner_of
 from celery_hermes.patches.celery import has_chosen_queues
 from celery_hermes.worker.forwarding import check_forwarding, target_of
-from celery_hermes.worker.in_pool import wrap_task
+from celery_hermes.worker.in_pool import worker_apps, wrap_task
 from celery_hermes.worker.step import HermesStep
 from kombu_hermes.errors import ConfigurationError, HermesError
 from kombu_hermes.options import Options
@@ -51,10 +52,12 @@ def prepare(worker: Any) -> None:
         options = app.connection_for_read().transport.broker.options
         if hermes:
             _check(hermes, options)
+            _check_pool(hermes, worker.pool_cls)
     for step in (Mingle, Gossip):
         step.compatible_transports = {*step.compatible_transports, Transport.driver_type}
     for task in app.tasks.values():
         wrap_task(task)
+    worker_apps.append(app)
     app.steps["consumer"].add(HermesStep)
     if hermes and not is_embedded:
         celery_info = worker.extra_info
@@ -77,6 +80,16 @@ def _check(hermes: Hermes, options: Options) -> None:
     check_forwarding(hermes, options)
     if hermes.shutdown:
         hermes.brokers.use(lambda broker: broker.shutdown_signal(hermes.shutdown or True))
+
+
+def _check_pool(hermes: Hermes, pool: Any) -> None:
+    is_spawned = hermes.app.conf.get("worker_pool_start_method") not in (None, "fork")
+    has_own_code = hermes.handlers.types() or hermes.supervisor.watches_plain_tasks
+    if is_spawned and has_own_code and issubclass(get_implementation(pool), prefork.TaskPool):
+        raise ConfigurationError(
+            "A spawned pool process lacks the app's handlers, hooks and ledger. "
+            "Set worker_pool_start_method to 'fork', or use another pool"
+        )
 
 
 @contextlib.contextmanager

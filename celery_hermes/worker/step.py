@@ -18,6 +18,7 @@ from celery_hermes.worker.admission import TaskAdmission
 from celery_hermes.worker.control import keep_control_alive
 from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.full_store import start_without_room
+from celery_hermes.worker.in_pool import wrap_task
 from celery_hermes.worker.pool_calls import PoolCalls
 from celery_hermes.worker.reporting import Reporter
 from celery_hermes.worker.request import request_class
@@ -43,11 +44,10 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._admission = TaskAdmission(app, options, self._conditions, endings)
         shutdown.tell_pool(stopping=False)
 
-        for task in app.tasks.values():
-            task.Request = request_class(task, endings)
-        all_get_jobs = bool(hermes and hermes.supervisor.watches_plain_tasks)
+        consumer.update_strategies = functools.partial(self._adopt_tasks, consumer.update_strategies)
+        watches_plain_tasks = bool(hermes and hermes.supervisor.watches_plain_tasks)
         consumer.pool.apply_async = PoolCalls(
-            consumer.pool, endings, options, all_get_jobs=all_get_jobs
+            consumer.pool, endings, options, watches_plain_tasks=watches_plain_tasks
         ).apply_async
         consumer.loop = functools.partial(self._run_loop, consumer.loop)
         consumer.create_task_handler = functools.partial(self._create_receiver, consumer.create_task_handler)
@@ -72,6 +72,13 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._endings.close()
         self._reporter.close()
         self._conditions.close()
+
+    def _adopt_tasks(self, update_strategies: Callable[[], None]) -> None:
+        """Celery calls this at each connection, and when tasks that were added later are reloaded."""
+        for task in self._consumer.app.tasks.values():
+            wrap_task(task)
+            task.Request = request_class(task, self._endings)
+        update_strategies()
 
     def _create_receiver(
         self, create: Callable[..., Any], *args: Any, **kwargs: Any
@@ -108,7 +115,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         shutdown.tell_pool(stopping=True)
 
     def _free_slots(self) -> int:
-        # Only an autoscaling worker has the first.
+        # A worker that autoscales has max_concurrency, and may start more processes than it has now.
         slots: int = (
             getattr(self._consumer.controller, "max_concurrency", None) or self._consumer.pool.num_processes
         )

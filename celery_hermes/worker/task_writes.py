@@ -28,7 +28,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 _BACKEND_WRITES = ("store_result", "on_chord_part_return", "apply_chord", "set_chord_size", "save_group")
 #: What Redis and SQL servers say when they cannot take a write for now.
-_NO_ROOM = re.compile(r"'maxmemory'|MISCONF|read only replica|disk is full")
+_NO_ROOM = re.compile(r"'maxmemory'|MISCONF|read only replica|disk is full|No space left")
+#: What SQL drivers say of a server that is away or busy. Celery would retry every SQL error.
+_SQL_OUTAGE = re.compile(r"connect|gone away|locked|[Dd]eadlock|starting up|shutting down")
 
 _current: ContextVar["TaskWrites | None"] = ContextVar("task_writes", default=None)
 _errors = ErrorLog()
@@ -42,11 +44,14 @@ class TaskWrites:
     """The writes for one delivery. Within its ``with`` block they wait, and its failure is recorded once."""
 
     def __init__(
-        self, app: Any, backend: Any, task_id: str, *, is_interruptible: bool, has_failed: bool = False
+        self, app: Any, backend: Any, task_id: str, *, is_interruptible: bool, is_recorded: bool = False
     ) -> None:
         self.task_id = task_id
         #: Whether ``mark_as_failure`` has been called for the task, which also calls its errbacks.
-        self.has_failed = has_failed
+        self.is_recorded = is_recorded
+        #: The error that it was called with.
+        self.error: BaseException | None = None
+        self.stored = 0
         self.waits = True
         self._is_interruptible = is_interruptible
         self._backend = backend
@@ -59,16 +64,17 @@ class TaskWrites:
     def __exit__(self, *exc_info: object) -> None:
         _current.reset(self._token)
 
-    def insist(self, write: Callable[[], T]) -> T:
+    def until_stored(self, write: Callable[[], T]) -> T:
         """Call ``write`` until the store takes it. Raises its error if that cannot be expected."""
-        # A write inside another sends a chord's body. By then some backends have forgotten the chord.
+        # A nested write sends a chord's body. Some backends have deleted the chord by then, so a second
+        # delivery could not send it again, and a shutdown must not interrupt it.
         is_interruptible, self._is_interruptible = self._is_interruptible, False
         started = time.monotonic()
         pause, repair_by = _FIRST_PAUSE, started + REPAIR_SECONDS
         try:
             while True:
                 try:
-                    return write()
+                    value = write()
                 except Exception as error:
                     if self._is_passing(error):
                         repair_by = time.monotonic() + REPAIR_SECONDS
@@ -77,6 +83,9 @@ class TaskWrites:
                     if is_interruptible and is_stopping() and time.monotonic() > started + _SHUTDOWN_SECONDS:
                         raise WaitInterrupted from error
                     _log(error)
+                else:
+                    self.stored += 1
+                    return value
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
         finally:
@@ -85,6 +94,9 @@ class TaskWrites:
     def _is_passing(self, error: BaseException) -> bool:
         if isinstance(error, HermesError):
             return is_passing(error)
+        if (driver_error := getattr(error, "orig", None)) is not None:  # SQLAlchemy's text quotes the values.
+            is_operational = type(error).__name__ in ("OperationalError", "InterfaceError")
+            return is_operational and any(each.search(str(driver_error)) for each in (_NO_ROOM, _SQL_OUTAGE))
         return (
             isinstance(error, (OperationalError, ConnectionError))
             or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT))
@@ -113,18 +125,18 @@ def _install(app: Any, backend: Any) -> None:
     """Wrap the instances, since each thread has a backend of its own. Outside a delivery nothing changes."""
     if "mark_as_failure" not in vars(backend):
         for name in _BACKEND_WRITES:
-            setattr(backend, name, _insisting(getattr(backend, name)))
+            setattr(backend, name, _waiting(getattr(backend, name)))
         backend.mark_as_failure = _once(backend.mark_as_failure)
     if not vars(app).get("waits_for_store"):
-        app.send_task, app.waits_for_store = _insisting(app.send_task), True
+        app.send_task, app.waits_for_store = _waiting(app.send_task), True
 
 
-def _insisting(write: Callable[..., T]) -> Callable[..., T]:
+def _waiting(write: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(write)
     def call(*args: Any, **kwargs: Any) -> T:
         if (writes := _current.get()) is None or not writes.waits:
             return write(*args, **kwargs)
-        return writes.insist(lambda: write(*args, **kwargs))
+        return writes.until_stored(lambda: write(*args, **kwargs))
 
     return call
 
@@ -133,12 +145,19 @@ def _once(mark_as_failure: Callable[..., object]) -> Callable[..., object]:
     """Celery records a time limit twice, and would call the errbacks each time."""
 
     @functools.wraps(mark_as_failure)
-    def call(task_id: str, *args: Any, **kwargs: Any) -> object:
-        if (writes := _current.get()) and writes.waits and task_id == writes.task_id:
-            if writes.has_failed:
-                return None
-            writes.has_failed = True
-        return mark_as_failure(task_id, *args, **kwargs)
+    def call(task_id: str, exc: BaseException, *args: Any, **kwargs: Any) -> object:
+        writes = _current.get()
+        if writes is None or not writes.waits or task_id != writes.task_id:
+            return mark_as_failure(task_id, exc, *args, **kwargs)
+        if writes.is_recorded:
+            return None
+        writes.is_recorded, writes.error, stored = True, exc, writes.stored
+        try:
+            return mark_as_failure(task_id, exc, *args, **kwargs)
+        except BaseException:
+            # The errbacks come after the result, so they have not run if it is still to be stored.
+            writes.is_recorded = writes.stored > stored or not kwargs.get("store_result", True)
+            raise
 
     return call
 

@@ -83,6 +83,9 @@ class HeldClaims:
             # While failed needs a repair, bad messages must not fill the prefetch. Their leases run out.
             if is_passing(error) or not isinstance(settlement, Fail):
                 return
+        except BaseException:  # As when gevent's time limit strikes.
+            self._refused[claim] = settlement
+            raise
         else:
             self._outage.end()
         self.claims.discard(claim)

@@ -12,8 +12,20 @@ if TYPE_CHECKING:
     from celery_hermes.errors import HandlerFailed as HandlerFailed
     from celery_hermes.errors import TaskAbandoned as TaskAbandoned
     from celery_hermes.extension import Hermes as Hermes
+    from celery_hermes.limits.rules import Concurrency as Concurrency
+    from celery_hermes.limits.rules import Rate as Rate
+    from celery_hermes.limits.rules import Unique as Unique
+    from celery_hermes.limits.task import LimitedTask as LimitedTask
 
-_MODULES = {"HandlerFailed": "errors", "Hermes": "extension", "TaskAbandoned": "errors"}
+_MODULES = {
+    "Concurrency": "limits.rules",
+    "HandlerFailed": "errors",
+    "Hermes": "extension",
+    "LimitedTask": "limits.task",
+    "Rate": "limits.rules",
+    "TaskAbandoned": "errors",
+    "Unique": "limits.rules",
+}
 __all__ = list(_MODULES)
 
 if not TYPE_CHECKING:  # A type checker would accept any name from a module that has __getattr__.

@@ -58,3 +58,11 @@ class AppBrokers:
             check_scheme(first.as_uri())
         connections = map(self._app.connection_for_write, first.transport.failover_urls())
         return [each.transport.broker for each in connections if is_ours(each)] or [first.transport.broker]
+
+
+def brokers_of(app: Any) -> AppBrokers:
+    """The one instance that an app's extension, limits and scheduler share."""
+    if "hermes_brokers" not in vars(app):
+        app.hermes_brokers = AppBrokers(app)
+    brokers: AppBrokers = app.hermes_brokers
+    return brokers

@@ -1,6 +1,7 @@
 """``Hermes(app)``."""
 
 import contextlib
+import dataclasses
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -8,10 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from celery import Celery
 
-from celery_hermes.brokers import AppBrokers, is_ours
+from celery_hermes.brokers import brokers_of, is_ours
 from celery_hermes.handler_task import EAGER_MESSAGE, runner_of, update_task
 from celery_hermes.handlers import Handlers, RetryDelay
 from celery_hermes.hooks import Hooks
+from celery_hermes.limits.task import LimitedTask
 from celery_hermes.running.handler_runner import HandlerRunner
 from celery_hermes.running.supervisor import Supervisor
 from kombu_hermes.broker import Broker
@@ -51,7 +53,7 @@ class Hermes(Sender):
         self.max_items = max_items
         self.handlers: Handlers = Handlers()
         self.hooks: Hooks = Hooks()
-        self.brokers = AppBrokers(app)
+        self.brokers = brokers_of(app)
         #: A shutdown signal after this time means that the code loaded here is stale.
         self.started = time.time()
         self.ledger: Ledger | None = None
@@ -121,6 +123,14 @@ class Hermes(Sender):
             self._apply(message, priority)
             return message
         queue = self.brokers.options.queue_for_type(message.type, priority)
+        has_tasks = self.app.finalized or self.app.autofinalize
+        task, sent = self.app.tasks.get(message.type) if has_tasks else None, []
+        if not isinstance(task, LimitedTask):
+            return self._store(message, queue, priority)
+        first = task.send_message(message, queue, lambda: sent.append(self._store(message, queue, priority)))
+        return sent[0] if first is None else dataclasses.replace(message, id=first)
+
+    def _store(self, message: Message, queue: str, priority: int) -> Message:
         with self.ledger.sending(message, queue) if self.ledger else contextlib.nullcontext(message) as ready:
             return self.brokers.use(lambda broker: send_message(broker, ready, priority))
 

@@ -1,8 +1,10 @@
 """The Celery task that stands for all the handlers of one type."""
 
+import types
 from typing import Any, NoReturn
 
 from celery_hermes.handlers import Handlers
+from celery_hermes.limits.task import LimitedTask
 from celery_hermes.running.handler_runner import HandlerRunner
 from celery_hermes.running.job import current_run
 from kombu_hermes.errors import NotSupported
@@ -33,10 +35,15 @@ def update_task(app: Any, handlers: Handlers, runner: HandlerRunner, type: str) 
     if runner_of(app.tasks.get(type)):
         del app.tasks[type]
     if handlers.of(type) and type not in app.tasks:
-        options = _NEVER_LOSE | {"typing": False, "retry": _refuse_retry, "handler_runner": runner}
-        app.task(name=type, bind=True, shared=False, lazy=False, **options, **handlers.task_options(type))(
-            _run
-        )
+        options: dict[str, Any] = _NEVER_LOSE | {
+            "typing": False,
+            "retry": _refuse_retry,
+            "handler_runner": runner,
+        }
+        options |= handlers.task_options(type)
+        if options.get("limits") and not issubclass(base := options.get("base") or app.Task, LimitedTask):
+            options["base"] = types.new_class(base.__name__, (LimitedTask, base))
+        app.task(name=type, bind=True, shared=False, lazy=False, **options)(_run)
 
 
 def _run(task: Any, *args: Any, **kwargs: Any) -> Any:

@@ -22,6 +22,8 @@ _COMMANDS = {
     "pause": "control:pause",
     "resume": "control:resume",
     "shutdown": "control:shutdown",
+    "limits": "limits:limits",
+    "recurring": "recurring:recurring",
     "doctor": "doctor:doctor",
     "jobs": "jobs:jobs",
     "workers": "workers:workers",

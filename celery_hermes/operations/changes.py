@@ -1,5 +1,6 @@
 """Changes to many messages. Each is first counted, so that a view can ask before it acts."""
 
+import contextlib
 import dataclasses
 import enum
 from collections.abc import Callable, Collection, Generator, Mapping
@@ -9,7 +10,8 @@ from celery_hermes.operations.chords import ChordNotice
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
 from celery_hermes.operations.selection import Selection
-from kombu_hermes.errors import NotSupported
+from kombu_hermes.errors import NotSupported, StoreError
+from kombu_hermes.stores import removals
 from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.values import State, Stored, failed_queue
 
@@ -48,7 +50,17 @@ class Plan:
 
 def plan_cancel(deployment: Deployment, wanted: Filter) -> Plan:
     browser = _browser(deployment, "To empty a whole queue: celery purge -Q NAME")
-    return _plan(Selection(deployment, deployment.queues(wanted.queues), wanted), wanted, browser.remove)
+    plan = _plan(Selection(deployment, deployment.queues(wanted.queues), wanted), wanted, browser.remove)
+    return dataclasses.replace(plan, steps=noting_removals(deployment, plan.steps))
+
+
+def noting_removals(deployment: Deployment, steps: Steps) -> Steps:
+    """Afterwards, unique keys and booked turns are no longer trusted to have their messages."""
+    try:
+        yield from steps
+    finally:
+        with contextlib.suppress(StoreError):  # The workers' sweep finds them later.
+            removals.note(deployment.broker.store.records)
 
 
 def plan_replay(deployment: Deployment, wanted: Filter) -> Plan:

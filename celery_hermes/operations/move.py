@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from celery_hermes.operations.changes import Plan, Steps
+from celery_hermes.operations.changes import Plan, Steps, noting_removals
 from celery_hermes.operations.chords import ChordNotice
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.errors import OperationError
@@ -58,7 +58,7 @@ def plan_move(
     where = "" if target is source else f" on {hide_password(split_query(target.url)[0])}"
     return Plan(
         counts,
-        transfer.by_browsing(selection.take_with_pauses())
+        noting_removals(deployment, transfer.by_browsing(selection.take_with_pauses()))
         if selection
         else _claiming(deployment, transfer, counts, replays),
         wanted.ids,

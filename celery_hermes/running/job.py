@@ -5,7 +5,7 @@ import dataclasses
 import marshal
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from kombu_hermes.formats.base import JobPolicy
 from kombu_hermes.message import Message
@@ -48,6 +48,14 @@ class Job:
             self.message = dataclasses.replace(self.message, payload=marshal.loads(packed))
 
 
+class RunLimits(Protocol):
+    """What a task's limits need done around its run."""
+
+    def start(self, app: Any) -> bool: ...
+
+    def finish(self, app: Any) -> None: ...
+
+
 @dataclass
 class Run:
     """One run of a task in the pool. The task's wrapper notes here what Celery's result does not say."""
@@ -56,6 +64,7 @@ class Run:
     job: Job | None
     #: The priority of the shared queue that the message came from.
     queue_priority: int | None = None
+    limits: RunLimits | None = None
     #: What the task's own code raised.
     error: Exception | None = None
     #: What is to take the message's place.

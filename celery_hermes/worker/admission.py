@@ -12,6 +12,7 @@ from celery_hermes.extension import hermes_of
 from celery_hermes.handler_task import runner_of
 from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.forwarding import target_of
+from celery_hermes.worker.limiter import Limiter
 from celery_hermes.worker.stop_conditions import StopConditions
 from kombu_hermes.errors import SerializeError
 from kombu_hermes.formats import json_text
@@ -27,7 +28,10 @@ _DEEPEST_ARGUMENTS = 200
 class TaskAdmission:
     """Stands between the transport and Celery's receiver, in the event loop."""
 
-    def __init__(self, app: Any, options: Options, conditions: StopConditions, endings: Endings) -> None:
+    def __init__(
+        self, app: Any, options: Options, conditions: StopConditions, limiter: Limiter, endings: Endings
+    ) -> None:
+        self._limiter = limiter
         self._hermes = hermes_of(app)
         self._tasks = app.tasks
         self._options = options
@@ -39,7 +43,7 @@ class TaskAdmission:
             self._endings.give_back(delivery)
             return
         try:
-            if self._prepare(delivery):
+            if self._prepare(delivery) and self._limiter.admits(delivery, self._endings):
                 self._conditions.count(delivery)
                 with _revoked_if_stored_so(delivery):
                     celery_receive(delivery)

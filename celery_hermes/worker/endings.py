@@ -71,8 +71,12 @@ class Endings:
     # Before a task runs
 
     def give_back(self, delivery: Delivery) -> None:
+        self.put_aside(delivery, RELEASE)
+
+    def put_aside(self, delivery: Delivery, settlement: Settlement) -> None:
+        """The message is to come again later, and nobody need be told."""
         if delivery.begin_ending():
-            self._settle(delivery, RELEASE)
+            self._settle(delivery, settlement)
 
     def forward(self, delivery: Delivery, queue: str) -> None:
         if delivery.begin_ending():

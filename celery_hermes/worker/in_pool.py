@@ -15,6 +15,7 @@ from celery_hermes.errors import failure_of
 from celery_hermes.extension import hermes_of
 from celery_hermes.handler_task import runner_of
 from celery_hermes.running.job import Job, Run, current_run
+from celery_hermes.running.supervisor import asks_requeue
 from celery_hermes.worker.priorities import prefer_named_queues
 from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted, with_waiting
 from kombu_hermes.message import handled_message
@@ -64,6 +65,8 @@ def run(task: Any, trace: Callable[..., Any], arguments: tuple[Any, ...], this_r
     token, message_token = current_run.set(this_run), handled_message.set(job.message if job else None)
     try:
         wrap_task(task)  # A process that was spawned has not inherited this.
+        if this_run.limits and not this_run.limits.start(task.app):
+            return Report(None)
         with TaskWrites(task.app, task.backend, arguments[1], is_interruptible=task.acks_late) as writes:
             result = trace(*arguments)
         report = _failure_report(task, this_run, writes, result) if result[0] else Report(result)
@@ -133,5 +136,9 @@ def _watched(task: Any, function: Callable[..., Any]) -> Callable[..., Any]:
         except Exception as error:
             this_run.error = error
             raise
+        finally:
+            goes_on = this_run.error and (isinstance(this_run.error, Retry) or asks_requeue(this_run.error))
+            if this_run.limits and not goes_on:
+                this_run.limits.finish(task.app)
 
     return call

@@ -18,6 +18,7 @@ from celery_hermes.handler_task import runner_of
 from celery_hermes.running.job import HANDLERS_KEY, Job, Run
 from celery_hermes.worker import in_pool
 from celery_hermes.worker.endings import Endings
+from celery_hermes.worker.limiter import Limiter
 from celery_hermes.worker.request import EndingRequest
 from kombu_hermes.formats.base import JobPolicy
 from kombu_hermes.options import Options, lane_of
@@ -29,11 +30,14 @@ logger = logging.getLogger("celery_hermes")
 class PoolCalls:
     """Takes the place of the pool's ``apply_async``, the one call through which every request runs."""
 
-    def __init__(self, pool: Any, endings: Endings, options: Options, *, watches_plain_tasks: bool) -> None:
+    def __init__(
+        self, pool: Any, endings: Endings, limiter: Limiter, options: Options, *, watches_plain_tasks: bool
+    ) -> None:
         self._apply_async = pool.apply_async
         self._has_processes = isinstance(pool, prefork.TaskPool)
         self._has_time_limit = bool(pool.options.get("timeout"))
         self._endings = endings
+        self._limiter = limiter
         self._options = options
         self._watches_plain_tasks = watches_plain_tasks
 
@@ -44,7 +48,9 @@ class PoolCalls:
         if not isinstance(request, EndingRequest) or kwargs:  # Another library has its own use for the pool.
             return self._apply_async(target, args, kwargs, **options)
         job = self._job(request, bool(self._has_time_limit or options.get("timeout")))
-        run = Run(job, self._options.priority_of(request.message.queue))
+        run = Run(
+            job, self._options.priority_of(request.message.queue), self._limiter.run_of(request.message)
+        )
         options.update(
             accept_callback=functools.partial(_accept, request),
             callback=functools.partial(self._on_return, request, job),

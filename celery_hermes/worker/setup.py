@@ -12,6 +12,7 @@ from celery.worker.consumer import Gossip, Mingle
 from celery_hermes.brokers import is_ours
 from celery_hermes.extension import Hermes, hermes_of
 from celery_hermes.handler_task import runner_of
+from celery_hermes.limits.declared import DeclaredLimits
 from celery_hermes.patches.celery import has_chosen_queues
 from celery_hermes.worker.forwarding import check_forwarding, target_of
 from celery_hermes.worker.in_pool import worker_apps, wrap_task
@@ -43,6 +44,8 @@ def _purge_sparing(spared: set[str], app: Any, purge: Callable[[], None]) -> Non
 
 def prepare(worker: Any) -> None:
     app, hermes = worker.app, hermes_of(worker.app)
+    with _refusing_to_start():
+        DeclaredLimits(app)
     if hermes is None and not is_ours(app.connection_for_read()):
         return
     is_embedded = not isinstance(worker, Worker)  # As in Celery's test fixtures. It sends no celeryd_init.

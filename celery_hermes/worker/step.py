@@ -12,17 +12,21 @@ from celery.worker import state
 from celery.worker.consumer import Connection
 
 from celery_hermes.extension import hermes_of
+from celery_hermes.limits.declared import DeclaredLimits
 from celery_hermes.patches.billiard import keeping_sent_jobs
 from celery_hermes.worker import shutdown
 from celery_hermes.worker.admission import TaskAdmission
 from celery_hermes.worker.control import keep_control_alive
+from celery_hermes.worker.decisions import EndKind
 from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.full_store import start_without_room
 from celery_hermes.worker.in_pool import wrap_task
+from celery_hermes.worker.limiter import Limiter
 from celery_hermes.worker.pool_calls import PoolCalls
 from celery_hermes.worker.reporting import Reporter
 from celery_hermes.worker.request import request_class
 from celery_hermes.worker.stop_conditions import StopConditions
+from kombu_hermes.transport.consumer.delivery import Delivery
 
 _REQUESTED_ENDS = (WorkerShutdown, WorkerTerminate, KeyboardInterrupt)
 _STOP_SECONDS = 0.25
@@ -40,14 +44,15 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._consumer = consumer
         self._conditions = StopConditions(consumer, hermes)
         self._reporter = Reporter(consumer)
-        self._endings = endings = Endings(consumer, options, self._reporter.count)
-        self._admission = TaskAdmission(app, options, self._conditions, endings)
+        self._limiter = Limiter(consumer)
+        self._endings = endings = Endings(consumer, options, self._on_end)
+        self._admission = TaskAdmission(app, options, self._conditions, self._limiter, endings)
         shutdown.tell_pool(stopping=False)
 
         consumer.update_strategies = functools.partial(self._adopt_tasks, consumer.update_strategies)
         watches_plain_tasks = bool(hermes and hermes.supervisor.watches_plain_tasks)
         consumer.pool.apply_async = PoolCalls(
-            consumer.pool, endings, options, watches_plain_tasks=watches_plain_tasks
+            consumer.pool, endings, self._limiter, options, watches_plain_tasks=watches_plain_tasks
         ).apply_async
         consumer.loop = functools.partial(self._run_loop, consumer.loop)
         consumer.create_task_handler = functools.partial(self._create_receiver, consumer.create_task_handler)
@@ -70,6 +75,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def shutdown(self, consumer: Any) -> None:
         self._endings.close()
+        self._limiter.close()
         self._reporter.close()
         self._conditions.close()
 
@@ -78,7 +84,12 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         for task in self._consumer.app.tasks.values():
             wrap_task(task)
             task.Request = request_class(task, self._endings)
+        self._limiter.declared = DeclaredLimits(self._consumer.app)
         update_strategies()
+
+    def _on_end(self, delivery: Delivery, kind: EndKind, seconds: float | None) -> None:
+        self._limiter.release(delivery, kind)
+        self._reporter.count(delivery, kind, seconds)
 
     def _create_receiver(
         self, create: Callable[..., Any], *args: Any, **kwargs: Any
@@ -87,6 +98,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._consumer.connection.connection.serve_worker(self._free_slots if self._no_prefetch else None)
         self._conditions.start()
         self._reporter.start()
+        self._limiter.start()
         if self._consumer.hub and (
             self._conditions.has_checks or not isinstance(self._consumer.controller, Worker)
         ):

@@ -13,6 +13,7 @@ from kombu.transport import base
 
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import StoreError, StoreUnavailable
+from kombu_hermes.stores import removals
 from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.values import Claim, Item
 from kombu_hermes.transport.batch import PublishBatch
@@ -117,7 +118,9 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         self._declarations.unbind(self._declarations.own_name(queue), exchange, routing_key or "")
 
     def queue_purge(self, queue: str, **_: Any) -> int:
-        return self._store.purge(self._declarations.locate(queue)[0])
+        count = self._store.purge(self._declarations.locate(queue)[0])
+        removals.note(self._store.records)
+        return count
 
     def queue_delete(self, queue: str, if_unused: bool = False, if_empty: bool = False, **_: Any) -> None:
         consumers = [each for each in self._consumers.dispatcher.subscriptions if each.queue == queue]
@@ -125,11 +128,14 @@ class Channel(base.StdChannel):  # type: ignore[misc]
             return
         if if_empty:
             counts = self._store.counts(self._declarations.locate(queue)[0])
-            if counts.ready or counts.delayed or counts.in_flight or counts.failed:
+            if counts.ready or counts.delayed or counts.blocked or counts.in_flight or counts.failed:
                 return
         for each in consumers:
             each.cancel()
+        is_durable = self._declarations.lifetime(queue) is None
         self._declarations.delete_queue(queue)
+        if is_durable:
+            removals.note(self._store.records)
 
     def after_reply_message_received(self, queue: str) -> None:
         if self._declarations.locate(queue)[1] is not None:

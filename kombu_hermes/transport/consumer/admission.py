@@ -51,12 +51,12 @@ class Admission:
         priority = self._options.priority_of(claim.queue)
         info["redelivered"] = claim.redelivered
         try:
-            delivery = Delivery(channel, queue, claim.body, envelope, priority, info)
+            delivery = Delivery(channel, queue, claim, envelope, priority, info)
         except SerializeError as error:
             refusal = refusal or str(error)
             if not delivers_refusals:
                 return _failed(claim, refusal)
-            delivery = Delivery(channel, queue, claim.body, Envelope(envelope.message), priority, info)
+            delivery = Delivery(channel, queue, claim, Envelope(envelope.message), priority, info)
             delivery.foreign = False
         delivery.refusal = refusal
         delivery.is_transient = claim.queue.startswith(TRANSIENT_PREFIX)

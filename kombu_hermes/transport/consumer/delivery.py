@@ -7,6 +7,7 @@ import kombu
 
 from kombu_hermes.broker import Broker
 from kombu_hermes.formats.base import Envelope
+from kombu_hermes.stores.values import Claim
 from kombu_hermes.transport.codec.decode import to_json, to_kombu
 from kombu_hermes.transport.codec.shapes import shape_of
 from kombu_hermes.transport.consumer.settlements import Settlement
@@ -34,14 +35,15 @@ class Delivery(kombu.Message):  # type: ignore[misc]
         self,
         channel: SettlingChannel,
         queue: str,
-        raw: bytes,
+        claim: Claim,
         envelope: Envelope,
         priority: int | None,
         delivery_info: dict[str, Any],
     ) -> None:
         """``priority`` is the number of a shared queue, or None for a private one."""
         self.queue = queue
-        self.raw = raw
+        self.claim = claim
+        self.raw = claim.body
         self.envelope = envelope
         #: PHP or an emitter wrote it, not kombu.
         self.foreign = shape_of(envelope) is None

@@ -61,6 +61,20 @@ class Replace:
         store.replace(claim, self.copies)
 
 
+@dataclass(frozen=True)
+class Block:
+    """Move the message to a line, where it waits for a slot."""
+
+    line: str
+    order: float
+
+    def apply(self, store: Store, claim: Claim) -> None:
+        if lines := store.lines:
+            lines.block(claim, self.line, self.order)
+        else:
+            store.release(claim)
+
+
 ACK = Ack()
 RELEASE = Release()
 

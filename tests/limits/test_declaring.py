@@ -1,0 +1,82 @@
+import pytest
+from celery import Celery
+
+from celery_hermes import Concurrency, LimitedTask, Rate, Unique
+from celery_hermes.limits import keys
+from celery_hermes.limits.declared import DeclaredLimits
+from kombu_hermes import ConfigurationError
+
+
+def seven():
+    return 7
+
+
+@pytest.fixture
+def app(disk_url):
+    with Celery(broker=disk_url, set_as_current=False) as app:
+        yield app
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Concurrency(0),
+        lambda: Concurrency(True),
+        lambda: Concurrency(1, key="{"),
+        lambda: Concurrency(1, key=3),
+        lambda: Rate("10/d"),
+        lambda: Rate("0/s"),
+        lambda: Rate("fast"),
+        lambda: Rate("1/s", name=""),
+        lambda: Unique(until="never"),
+    ],
+)
+def test_a_limit_that_means_nothing_is_refused(make):
+    with pytest.raises(ConfigurationError):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"base": None}, "base=LimitedTask"),
+        ({"acks_late": False}, "needs acks_late"),
+        ({"limits": [Unique(), Unique()]}, "only one Unique"),
+        ({"limits": [Unique(), "10/s"]}, "must be a Concurrency"),
+        ({"limits": [Concurrency(1, name="x"), Concurrency(2, name="x")]}, "disagree"),
+    ],
+)
+def test_a_task_whose_limits_cannot_hold_is_refused(app, options, advice):
+    app.task(shared=False, **{"base": LimitedTask, "limits": [Concurrency(1)], **options})(seven)
+    with pytest.raises(ConfigurationError, match=advice):
+        DeclaredLimits(app)
+
+
+def test_a_worker_on_another_transport_refuses_to_start(project):
+    source = """
+        from celery_hermes import LimitedTask, Rate
+
+        @app.task(name="t", base=LimitedTask, limits=[Rate(1)])
+        def t(): ...
+    """
+    project.write_app(source, "memory://")
+    done = project.celery("-A", "app", "worker", "-P", "solo")
+    assert done.returncode == 1
+    assert "'t' has limits, which memory:// cannot keep" in done.stderr
+
+
+def test_limits_do_nothing_in_eager_mode(app):
+    app.conf.update(task_always_eager=True, broker_url="memory://")
+    limits = [Concurrency(1), Rate("1/h"), Unique()]
+    task = app.task(shared=False, base=LimitedTask, limits=limits)(seven)
+    assert [task.delay().get(), task.delay().get()] == [7, 7]
+
+
+@pytest.mark.parametrize("key", [None, "{customer}:{plan}", lambda plan, customer: (customer, plan)])
+def test_every_way_of_writing_one_call_gives_one_key(app, key):
+    @app.task(shared=False)
+    def task(customer, plan="free"): ...
+
+    calls = [([1], {}), ([1, "free"], {}), ([], {"plan": "free", "customer": 1}), ([2], {})]
+    found = [keys.key_of(Unique(key=key), lambda call=call: keys.of_call(task, *call)) for call in calls]
+    assert found[0] == found[1] == found[2] != found[3]

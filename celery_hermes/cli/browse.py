@@ -130,17 +130,20 @@ def _describe(broker: Broker, inspected: InspectedMessage, now: float) -> None:
         if inspected.php_only:
             _field("Note", inspected.php_only)
         _field("Payload", *json.dumps(message.payload, indent=2, ensure_ascii=False).split("\n"))
+        if context := inspected.context:
+            _field("Context", *json.dumps(context, indent=2, ensure_ascii=False).split("\n"))
     else:
         _field("Unreadable", str(inspected.unreadable))
         if (body := inspected.raw_body) is not None:
             _field("Body", fingerprint(stored.body), printable(body, _BODY_PREVIEW))
+    is_shared = broker.options.priority_of(stored.queue) is not None
     if failure:
         _field("Failed", moment(failure.failed_at, now))
         _field("Reason", *failure.reason.split("\n"))
         if failure.traceback:
             _field("Traceback", *failure.traceback.rstrip().split("\n"))
     elif stored.state is State.FAILED:
-        _field("Reason", "None was recorded. PHP workers give none.")
+        _field("Reason", "None was recorded." + (" PHP workers give none." if is_shared else ""))
 
 
 def _field(label: str, *lines: str) -> None:

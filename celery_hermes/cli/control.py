@@ -25,7 +25,10 @@ def pause(
 
     The pause lasts until resume, through restarts. Running tasks finish. PHP workers know nothing of it.
     """
-    _report(pause_queues(deployment, _named([*names, *queues], everything)), as_json, paused=True)
+    changed = pause_queues(deployment, _named([*names, *queues], everything))
+    _report(
+        changed, as_json, paused=True, whom=" for Python workers" if deployment.may_share_with_php else ""
+    )
 
 
 @click.command()
@@ -47,7 +50,7 @@ def _named(names: Sequence[str], everything: bool) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _report(changed: Mapping[str, bool], as_json: bool, *, paused: bool) -> None:
+def _report(changed: Mapping[str, bool], as_json: bool, *, paused: bool, whom: str = "") -> None:
     if as_json:
         print_json([{"queue": queue, "paused": paused, "changed": changed[queue]} for queue in changed])
         return
@@ -55,7 +58,7 @@ def _report(changed: Mapping[str, bool], as_json: bool, *, paused: bool) -> None
         say("No queue is paused.")
     for queue in changed:
         if changed[queue]:
-            say(f"Paused {queue} for Python workers." if paused else f"Resumed {queue}.")
+            say(f"Paused {queue}{whom}." if paused else f"Resumed {queue}.")
         else:
             say(f"{queue} was {'already' if paused else 'not'} paused.")
 

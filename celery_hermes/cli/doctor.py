@@ -21,7 +21,7 @@ _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "problem": "bol
     "users",
     multiple=True,
     metavar="NAME",
-    help="Check a directory for this unix user too, such as PHP's.",
+    help="Check a directory for this unix user too, such as the web server's.",
 )
 @click.option("--strict", is_flag=True, help="Exit with 1 for warnings too.")
 @json_option
@@ -33,17 +33,18 @@ def doctor(deployment: Deployment, users: Sequence[str], strict: bool, as_json: 
     """
     results = list(examine(deployment, users))
     levels = [finding.level for _, finding in results]
-    if as_json:
-        print_json([{"check": name, **finding._asdict()} for name, finding in results])
-    else:
-        _print(results)
+    print_findings(results, as_json)
+    if not as_json:
         say(f"{plural(levels.count('problem'), 'problem')}, {plural(levels.count('warning'), 'warning')}.")
     if "problem" in levels or (strict and "warning" in levels):
         click.get_current_context().exit(FAILED)
 
 
-def _print(results: Sequence[tuple[str, Finding]]) -> None:
+def print_findings(results: Sequence[tuple[str, Finding]], as_json: bool) -> None:
     """Lines are left for the terminal to wrap, so that a command in a fix can be copied whole."""
+    if as_json:
+        print_json([{"check": name, **finding._asdict()} for name, finding in results])
+        return
     out, width = console(), max(len(name) for name, _ in results)
     for name, finding in results:
         level = styled((f"{finding.level:<9}", _STYLES[finding.level]))

@@ -34,6 +34,12 @@ def _parse_conditions(ctx: click.Context, param: click.Parameter, values: Sequen
         raise click.BadParameter(str(error)) from None
 
 
+def _not_empty(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    if value == "":  # An unset shell variable must never mean all.
+        raise click.BadParameter("expected some text")
+    return value
+
+
 def _split_names(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
     """As a worker's -Q does. An empty name is kept, so that an unset shell variable never means all."""
     return [name for value in values for name in value.split(",")]
@@ -80,6 +86,16 @@ def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Com
         ),
         click.option("--overdue", is_flag=True, help="Only if put off until a time now past."),
         click.option("--unreadable", is_flag=True, help="Only bodies that cannot be decoded."),
+        click.option(
+            "--reason",
+            metavar="TEXT",
+            callback=_not_empty,
+            help="Only if failed with this text in the reason.",
+        ),
+        click.option(
+            "--failed-since", type=Duration(), help="Only if failed since this long ago, such as 2h."
+        ),
+        click.option("--group", metavar="GROUP", help="Only this group of the failures command."),
         click.option("--limit", type=click.IntRange(min=1), metavar="N", help="At most this many messages."),
     ]
 

@@ -33,8 +33,8 @@ def move(
 ) -> None:
     """Move messages to another queue or broker.
 
-    Each keeps its state, priority and due time. It leaves the source only once the target has it, so an
-    interruption loses nothing.
+    Each keeps its state, priority and due time, but a blocked one becomes ready. It leaves the source only
+    once the target has it, so an interruption loses nothing.
     """
     if not to_queue and not to_url:
         raise CommandError("Say where to: --to-queue NAME, --to-url URL, or both.", BAD_USAGE)

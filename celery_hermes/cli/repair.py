@@ -19,7 +19,7 @@ from kombu_hermes.stores.values import State
 @json_option
 @pass_deployment
 def cancel(deployment: Deployment, wanted: Filter, **manner: bool) -> None:
-    """Remove ready, delayed or failed messages.
+    """Remove waiting or failed messages.
 
     With no filter, that is all of them. A message in flight belongs to its worker, and is left alone.
     """
@@ -28,12 +28,13 @@ def cancel(deployment: Deployment, wanted: Filter, **manner: bool) -> None:
 
 @click.command()
 @filter_options([State.DELAYED, State.FAILED])
+@click.option("--reset-retries", is_flag=True, help="Give each message all of its retries again.")
 @confirmation_options
 @json_option
 @pass_deployment
-def replay(deployment: Deployment, wanted: Filter, **manner: bool) -> None:
+def replay(deployment: Deployment, wanted: Filter, reset_retries: bool, **manner: bool) -> None:
     """Requeue failed messages, or run delayed ones now.
 
     It takes delayed messages only with --state delayed, --overdue or --id.
     """
-    Change("replay", "Replayed", **manner).run(plan_replay(deployment, wanted))
+    Change("replay", "Replayed", **manner).run(plan_replay(deployment, wanted, reset_retries=reset_retries))

@@ -49,7 +49,7 @@ def status(
         with contextlib.suppress(KeyboardInterrupt):
             _watch(_looks(deployment, queues, interval), as_json)
     elif prometheus:
-        click.echo(exposition(_as_dicts(queue_statuses(deployment, queues))), nl=False)
+        click.echo(exposition(deployment, queues), nl=False)
     elif as_json:
         print_json(_as_dicts(queue_statuses(deployment, queues)))
     else:
@@ -104,23 +104,33 @@ def _as_dicts(rows: Sequence[QueueStatus]) -> list[dict[str, Any]]:
 
 
 def _table(rows: Sequence[QueueStatus], *, rates: bool = False) -> Table:
-    headers = ["Queue", "Priority", "Ready", "Delayed", "In flight", "Failed", "Oldest"]
-    headers += ["Ready/s", "Empty in"] if rates else ["Paused"]
-    return table(headers, (_cells(row) + (_rates(row) if rates else [_paused(row)]) for row in rows))
+    """The columns for priorities and for blocked messages are there only when a queue has any."""
+    headers = ["Queue", "Priority", "Ready", "Delayed", "Blocked", "In flight", "Failed", "Oldest"]
+    if all(row.priority is None for row in rows):
+        headers.remove("Priority")
+    if not any(row.blocked for row in rows):
+        headers.remove("Blocked")
+    lines = (
+        [*map(_cells(row).__getitem__, headers), *(_rates(row) if rates else [_paused(row)])] for row in rows
+    )
+    return table([*headers, *(["Ready/s", "Empty in"] if rates else ["Paused"])], lines)
 
 
-def _cells(row: QueueStatus) -> list[Cell]:
+def _cells(row: QueueStatus) -> dict[str, Cell]:
     if row.oldest_seconds is None:
         oldest = "?" if row.ready else "-"
     else:
         oldest = span(row.oldest_seconds) + ("+" if row.oldest_is_sampled else "")
-    return [
-        row.queue,
-        "-" if row.priority is None else str(row.priority),
-        *("?" if number is None else f"{number:,}" for number in (row.ready, row.delayed, row.in_flight)),
-        (f"{row.failed:,}", "red" if row.failed else ""),
-        oldest,
-    ]
+    return {
+        "Queue": row.queue,
+        "Priority": "-" if row.priority is None else str(row.priority),
+        "Ready": f"{row.ready:,}",
+        "Delayed": f"{row.delayed:,}",
+        "Blocked": f"{row.blocked:,}",
+        "In flight": "?" if row.in_flight is None else f"{row.in_flight:,}",
+        "Failed": (f"{row.failed:,}", "red" if row.failed else ""),
+        "Oldest": oldest,
+    }
 
 
 def _paused(row: QueueStatus) -> Cell:

@@ -37,8 +37,10 @@ def types(deployment: Deployment, wanted: Filter, as_json: bool) -> None:
     elif not rows:
         note("No message matches.")
     else:
-        headers = ["Type", "Count", "Delayed", "Overdue", "Failed", "Oldest", "Handled"]
-        console().print(table(headers, map(_cells, rows)))
+        blocked = ["blocked"] if any(row["blocked"] for row in rows) else []
+        numbers = ["count", "delayed", *blocked, "overdue", "failed"]
+        headers = ["Type", *map(str.capitalize, numbers), "Oldest", "Handled"]
+        console().print(table(headers, (_cells(row, numbers) for row in rows)))
         for row in rows:
             if row["php_only"]:
                 note(
@@ -48,10 +50,10 @@ def types(deployment: Deployment, wanted: Filter, as_json: bool) -> None:
             note("Give -A to see which types your app handles.")
 
 
-def _cells(row: dict[str, Any]) -> list[Cell]:
+def _cells(row: dict[str, Any], numbers: list[str]) -> list[Cell]:
     return [
         ("(unreadable)", "red") if row["type"] is None else row["type"],
-        *(f"{row[name]:,}" for name in ("count", "delayed", "overdue", "failed")),
+        *(f"{row[name]:,}" for name in numbers),
         "-" if row["oldest_seconds"] is None else span(row["oldest_seconds"]),
         "-" if row["type"] is None else _HANDLED[row["handled"]],
     ]

@@ -1,4 +1,4 @@
-"""``workers``: the ledger's monitor table."""
+"""``workers``."""
 
 import difflib
 import time
@@ -9,10 +9,11 @@ import click
 
 from celery_hermes.cli.context import pass_deployment
 from celery_hermes.cli.errors import BAD_USAGE, CommandError
-from celery_hermes.cli.jobs import ledger_of, with_unix_times
+from celery_hermes.cli.jobs import ledger_of
 from celery_hermes.cli.output import json_option, note, print_json, print_json_list, print_rows, say
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.text import span
+from celery_hermes.operations.workers import worker_rows
 
 _names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
 _all_option = click.option("--all", "everything", is_flag=True, help="Every worker in the table.")
@@ -20,7 +21,7 @@ _all_option = click.option("--all", "everything", is_flag=True, help="Every work
 
 @click.group()
 def workers() -> None:
-    """List, pause and resume the ledger's workers."""
+    """List workers. With a ledger, pause and resume them."""
 
 
 @workers.command("list")
@@ -29,13 +30,18 @@ def workers() -> None:
 def list_(deployment: Deployment, as_json: bool) -> None:
     """Show what each worker is doing.
 
-    A worker that has stopped keeps its row. A live Python worker is seen every 10 seconds.
+    One that was killed is shown as lost for an hour. In a ledger, a worker keeps its row for good.
     """
-    rows = map(with_unix_times, ledger_of(deployment).monitor.all())
+    rows = worker_rows(deployment)
     if as_json:
         print_json_list(rows)
-    elif not print_rows(["Name", "Group", "Status", "Jobs", "Seen"], map(_cells, rows)):
-        note("No worker has used this ledger.")
+        return
+    headers = ["Name", "State", "Queues", "Busy", "Seen", "Running"]
+    if any(row["id"] is not None for row in rows):
+        headers = ["Name", "Group", "Status", "Jobs", "Seen"]
+        headers += ["State", "Queues", "Busy", "Running"] if any(row["state"] for row in rows) else []
+    if not print_rows(headers, ([cells.get(name, "-") for name in headers] for cells in map(_cells, rows))):
+        note("No worker is running.")
 
 
 @workers.command()
@@ -85,7 +91,15 @@ def _set_status(
         note("No worker has used this ledger.")
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    seen = "-" if row["modifiedAt"] is None else f"{span(time.time() - row['modifiedAt'])} ago"
-    status = "running" if row["status"] == 1 else "paused"
-    return [row["name"], row["groupName"], status, row["jobID"] or "-", seen]
+def _cells(row: dict[str, Any]) -> dict[str, str]:
+    now, cells = time.time(), {"Name": row["name"]}
+    if seen := row["last_seen"] or row["modifiedAt"]:
+        cells["Seen"] = f"{span(now - seen)} ago"
+    if row["id"] is not None:
+        status = "running" if row["status"] == 1 else "paused"
+        cells |= {"Group": row["groupName"], "Status": status, "Jobs": row["jobID"] or "-"}
+    if row["state"]:
+        running = ", ".join(f"{each['type']} ({span(now - each['since'])})" for each in row["running"])
+        cells |= {"State": row["state"], "Queues": ",".join(row["queues"]), "Running": running or "-"}
+        cells["Busy"] = f"{row['busy']}/{row['processes']}"
+    return cells

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import enum
+import functools
+import time
 from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass
 
@@ -10,10 +12,12 @@ from celery_hermes.operations.chords import ChordNotice
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
 from celery_hermes.operations.selection import Selection
-from kombu_hermes.errors import NotSupported, StoreError
+from kombu_hermes.broker import Broker
+from kombu_hermes.errors import NotSupported, SerializeError, StoreError
+from kombu_hermes.formats.base import EXTENSION_VERSION
 from kombu_hermes.stores import removals
 from kombu_hermes.stores.base import Browser
-from kombu_hermes.stores.values import State, Stored, failed_queue
+from kombu_hermes.stores.values import Item, State, Stored, failed_queue
 
 
 class StepResult(enum.Enum):
@@ -50,7 +54,8 @@ class Plan:
 
 def plan_cancel(deployment: Deployment, wanted: Filter) -> Plan:
     browser = _browser(deployment, "To empty a whole queue: celery purge -Q NAME")
-    plan = _plan(Selection(deployment, deployment.queues(wanted.queues), wanted), wanted, browser.remove)
+    selection = Selection(deployment, deployment.queues(wanted.queues), wanted)
+    plan = _plan(selection, wanted, lambda stored: _result(browser.remove(stored)))
     return dataclasses.replace(plan, steps=noting_removals(deployment, plan.steps))
 
 
@@ -63,7 +68,7 @@ def noting_removals(deployment: Deployment, steps: Steps) -> Steps:
             removals.note(deployment.broker.store.records)
 
 
-def plan_replay(deployment: Deployment, wanted: Filter) -> Plan:
+def plan_replay(deployment: Deployment, wanted: Filter, *, reset_retries: bool = False) -> Plan:
     """Delayed messages are taken only if the filter asks for them, by state, by id or as overdue."""
     if not (wanted.states_given or wanted.ids or wanted.overdue):
         wanted = dataclasses.replace(wanted, states=[State.FAILED])
@@ -76,7 +81,33 @@ def plan_replay(deployment: Deployment, wanted: Filter) -> Plan:
 
     selection = Selection(deployment, deployment.queues(wanted.queues), wanted, note_chord)
     chords.warn()
-    return _plan(selection, wanted, browser.revive)
+    if reset_retries:
+        return _plan(selection, wanted, functools.partial(_replay_afresh, deployment.broker, deployment.warn))
+    return _plan(selection, wanted, lambda stored: _result(browser.revive(stored)))
+
+
+def _replay_afresh(broker: Broker, warn: Callable[[str], None], stored: Stored) -> StepResult:
+    """The count of retries is in the body, so a copy is stored, and only then is the message removed."""
+    try:
+        envelope = broker.unpack(stored)
+    except SerializeError:
+        return _result(broker.browser.revive(stored))
+    # A store restarts a job whose deadline has passed by itself, and lifts the deadline too.
+    if not envelope.message.retries or (envelope.policy and envelope.policy.refusal(0)):
+        return _result(broker.browser.revive(stored))
+    message, queue = dataclasses.replace(envelope.message, retries=0), stored.queue
+    try:
+        extension = envelope.extension or {"v": EXTENSION_VERSION}
+        body = broker.options.format_for(queue).revise(stored.body, message, queue, extension)
+    except SerializeError as error:
+        warn(f"Left {message.id[:200]!r} in {queue}, as its retries cannot be reset: {error}")
+        return StepResult.REFUSED
+    broker.store.put(queue, Item(body, time.time(), None, stored.lane, message.type, portable=False))
+    return StepResult.DONE if broker.browser.remove(stored) else StepResult.COPIED
+
+
+def _result(was_there: bool) -> StepResult:
+    return StepResult.DONE if was_there else StepResult.GONE
 
 
 def _browser(deployment: Deployment, otherwise: str) -> Browser:
@@ -86,6 +117,6 @@ def _browser(deployment: Deployment, otherwise: str) -> Browser:
         raise NotSupported(f"{error}. {otherwise}") from error
 
 
-def _plan(selection: Selection, wanted: Filter, change: Callable[[Stored], bool]) -> Plan:
-    steps = (StepResult.DONE if change(stored) else StepResult.GONE for stored in selection.take())
+def _plan(selection: Selection, wanted: Filter, change: Callable[[Stored], StepResult]) -> Plan:
+    steps = (change(stored) for stored in selection.take())
     return Plan(selection.counts, steps, wanted.ids, selection.missing_ids)

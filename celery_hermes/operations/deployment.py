@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import logging
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,18 @@ from celery_hermes.brokers import AppBrokers
 from celery_hermes.extension import Hermes, hermes_of
 from celery_hermes.operations.errors import OperationError
 from kombu_hermes.broker import Broker
+from kombu_hermes.stores.values import Counts
 
 logger = logging.getLogger("celery_hermes")
 
+#: Starts the name of the queue that a health check makes for a moment.
+PROBE_PREFIX = ".health/"
+
 #: Given a label and a way to count the steps, a context that gives the function to call after each step.
 Progress = Callable[[str, Callable[[], int]], contextlib.AbstractContextManager[Callable[[], None]]]
+
+#: Importing again is not free: under Django it runs the system checks.
+_imported_apps: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def _no_progress(
@@ -54,14 +62,50 @@ class Deployment(contextlib.ExitStack):
         """Another broker, which is closed with this deployment."""
         return self.enter_context(contextlib.closing(Broker(url, transport_options)))
 
+    def loaded_app(self) -> Any:
+        """The app, with its task modules imported as a worker imports them."""
+        if self.app not in _imported_apps:
+            try:
+                self.app.loader.import_default_modules()
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise OperationError(f"Cannot import the app's tasks: {cause}") from error
+            _imported_apps.add(self.app)
+        return self.app
+
     @cached_property
     def hermes(self) -> Hermes | None:
-        """The app's extension. This imports the app's task modules, as a worker does."""
+        """The app's extension."""
+        return hermes_of(self.loaded_app())
+
+    @cached_property
+    def known_hermes(self) -> Hermes | None:
+        """The extension, for what must work with no app, and with one whose tasks cannot be imported."""
         try:
-            self.app.loader.import_default_modules()
-        except Exception as error:
-            raise OperationError(f"Cannot import the app's tasks: {type(error).__name__}: {error}") from error
-        return hermes_of(self.app)
+            return self.hermes if self.has_app else None
+        except OperationError as error:
+            self.warn(str(error))
+            return hermes_of(self.app)
+
+    @property
+    def may_share_with_php(self) -> bool:
+        """False for an app that only wants a broker. It should see no trace of PHP."""
+        return not self.has_app or "priorities" in self.broker.given_options or bool(self.known_hermes)
+
+    def forward_queues(self) -> list[str]:
+        forward_to = self.known_hermes and self.known_hermes.forward_to
+        if isinstance(forward_to, Mapping):
+            return list(dict.fromkeys(forward_to.values()))
+        return [forward_to] if forward_to else []
+
+    def consumed_queues(self) -> set[str]:
+        """What a worker takes from when it is given no -Q."""
+        return {*(self.broker.options.shared_queues() if self.known_hermes else ()), *self.app.amqp.queues}
+
+    def check_store(self) -> None:
+        """Raise if the store has not been made. A mistyped URL would look like an empty store."""
+        if self.broker.store.capabilities.is_made_on_use:
+            self.broker.store.probe()
 
     def handles(self, type: str) -> bool | None:
         if not self.has_app:
@@ -71,15 +115,20 @@ class Deployment(contextlib.ExitStack):
     def queues(self, named: Iterable[str] = ()) -> list[str]:
         """The named queues, checked, or else all: shared ones by priority, then the rest by name."""
         options, store = self.broker.options, self.broker.store
-        if store.capabilities.is_made_on_use:  # A mistyped URL would look like an empty store.
-            store.probe()
+        self.check_store()
         if not (queues := list(dict.fromkeys(named))):
-            found = set(store.queues())
+            found = {queue for queue in store.queues() if not queue.startswith(PROBE_PREFIX)}
             if not store.capabilities.lists_queues:
                 found.update(filter(store.exists, self.app.amqp.queues))
-            return list(dict.fromkeys([*options.shared_queues(), *sorted(found)]))
+            shared = options.shared_queues()
+            found.difference_update(shared)
+            if not self.may_share_with_php:
+                own = self.app.amqp.queues
+                shared = [queue for queue in shared if queue in own or store.counts(queue) != Counts()]
+            return [*shared, *sorted(found)]
         for queue in queues:
-            if options.priority_of(queue) is None and not store.exists(queue):
+            is_there = options.priority_of(queue) is not None or store.exists(queue)
+            if not is_there and queue not in self.forward_queues() and queue not in self.app.amqp.queues:
                 nearest = difflib.get_close_matches(queue, self.queues(), n=1)
                 hint = f"Did you mean {nearest[0]!r}?" if nearest else "The status command lists the queues."
                 raise OperationError(f"There is no queue {queue!r}. {hint}")

@@ -8,8 +8,13 @@ from kombu_hermes.errors import HermesError, StoreUnavailable, UsageError
 from kombu_hermes.stores.checks import Finding
 
 
-def examine(deployment: Deployment, users: Sequence[str] = ()) -> Iterator[tuple[str, Finding]]:
-    """Each check's name with each of its findings. This changes nothing."""
+def examine(
+    deployment: Deployment, users: Sequence[str] = (), *, beside_status: bool = False
+) -> Iterator[tuple[str, Finding]]:
+    """Each check's name with each of its findings. This changes nothing.
+
+    ``beside_status`` leaves out paused queues and failed messages, for a view that shows those itself.
+    """
     store = deployment.broker.store
     try:
         store.probe()
@@ -21,7 +26,8 @@ def examine(deployment: Deployment, users: Sequence[str] = ()) -> Iterator[tuple
         yield "connection", connection
         if not is_there:
             return
-    for name, check in (store.checks(users) | (queue_checks.checks(deployment) if is_there else {})).items():
+    of_queues = queue_checks.checks(deployment, beside_status) if is_there else {}
+    for name, check in (store.checks(users) | of_queues).items():
         yield from ((name, finding) for finding in _run(check))
 
 

@@ -12,13 +12,13 @@ from functools import cached_property
 from typing import Any
 
 from celery_hermes.operations.deployment import Deployment
-from celery_hermes.operations.messages import InspectedMessage, scan
+from celery_hermes.operations.messages import InspectedMessage, key_of, scan
 from kombu_hermes.errors import UsageError
 from kombu_hermes.stores.values import State, Stored
 
-#: Delayed comes before ready, so that a scan does not miss a message which falls due during it.
-STATES = (State.DELAYED, State.READY, State.IN_FLIGHT, State.FAILED)
-AT_REST = (State.DELAYED, State.READY, State.FAILED)
+#: Ready comes after the states that lead to it, so that a scan does not miss a message which moves on.
+STATES = (State.DELAYED, State.BLOCKED, State.READY, State.IN_FLIGHT, State.FAILED)
+AT_REST = (State.DELAYED, State.BLOCKED, State.READY, State.FAILED)
 
 _MISSING = object()
 
@@ -79,14 +79,27 @@ class Filter:
     newer_than: float | None = None
     overdue: bool = False
     unreadable: bool = False
+    #: These three pick only among failed messages.
+    reason: str | None = None
+    failed_since: float | None = None
+    group: str | None = None
+    #: Particular messages, by ``key_of``.
+    keys: frozenset[str] = frozenset()
+    #: Leaves out what failed after this time, or was created after it.
+    until: float | None = None
     limit: int | None = None
     states_given: bool = False
     now: float = field(default_factory=time.time)
 
     @cached_property
     def reads_bodies(self) -> bool:
-        ages = self.older_than is not None or self.newer_than is not None
-        return bool(self.types or self.ids or self.where or ages or self.overdue or self.unreadable)
+        ages = any(each is not None for each in (self.older_than, self.newer_than, self.until))
+        content = self.types or self.ids or self.where or self.unreadable
+        return bool(content or ages or self.overdue or self.picks_failures)
+
+    @cached_property
+    def picks_failures(self) -> bool:
+        return any(each is not None for each in (self.reason, self.failed_since, self.group))
 
     @cached_property
     def _type_pattern(self) -> re.Pattern[str]:
@@ -102,6 +115,10 @@ class Filter:
             return False
         if self.newer_than is not None and (created is None or self.now - created > self.newer_than):
             return False
+        if self.picks_failures and not self._matches_failure(inspected):
+            return False
+        if self.until is not None and _came_after(inspected, self.until):
+            return False
         if message is None:
             return not (self.types or self.ids or self.where)
         return (
@@ -110,13 +127,33 @@ class Filter:
             and all(condition.matches(message.payload) for condition in self.where)
         )
 
+    def _matches_failure(self, inspected: InspectedMessage) -> bool:
+        failure = inspected.stored.failure
+        if self.group is not None and self.group != inspected.group:
+            return False
+        if self.reason is not None and not (failure and self.reason.casefold() in failure.reason.casefold()):
+            return False
+        return self.failed_since is None or bool(
+            failure and self.now - failure.failed_at <= self.failed_since
+        )
+
     def search(
         self, deployment: Deployment, queues: Sequence[str], on_read: Callable[[], None] = lambda: None
     ) -> Iterator[Stored]:
         def matching() -> Iterator[Stored]:
-            for stored in scan(deployment.broker, queues, self.states, deployment.warn):
+            states = [each for each in self.states if each is State.FAILED or not self.picks_failures]
+            for stored in scan(deployment.broker, queues, states, deployment.warn):
                 on_read()
+                if self.keys and key_of(stored) not in self.keys:
+                    continue
                 if not self.reads_bodies or self.matches(InspectedMessage(deployment.broker, stored)):
                     yield stored
 
         return itertools.islice(matching(), self.limit and min(self.limit, sys.maxsize))
+
+
+def _came_after(inspected: InspectedMessage, start: float) -> bool:
+    """A time still to come is from a clock that is wrong, and tells nothing."""
+    failure = inspected.stored.failure
+    moment = failure.failed_at if failure else inspected.created
+    return moment is not None and start < moment <= time.time()

@@ -1,6 +1,8 @@
 """Stored messages as an operator sees them."""
 
+import hashlib
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,6 +14,9 @@ from kombu_hermes.stores.values import State, Stored
 
 #: How much of a queue is read before asking how long it is.
 _UNCHECKED = 10_000
+#: A reason starts with the exception's class. Where a type has several handlers, the handler comes first.
+_ERROR_CLASS = re.compile(r"(?:[^\s:]*\.[^\s:]*: (?=\w+(?:[:;] |$)))?([\w.\\]{1,200})(?:[:;] |$| in /)", re.M)
+_NO_HANDLER = "No handler or task is registered"
 
 
 class InspectedMessage:
@@ -42,6 +47,21 @@ class InspectedMessage:
             return self.stored.due
         return self.message.execute_at if self.message else None
 
+    @property
+    def error(self) -> str | None:
+        """The class of the exception that it failed with, if that is known."""
+        reason = self.stored.failure.reason[:1000] if self.stored.failure else ""
+        if match := _ERROR_CLASS.match(reason):
+            return match[1]
+        if reason.startswith(_NO_HANDLER):
+            return "NotRegistered"
+        return SerializeError.__name__ if reason and (self.unreadable or self.php_only) else None
+
+    @property
+    def group(self) -> str:
+        """A short name for its type and its error together."""
+        return _digest(ascii((self.message and self.message.type, self.error)).encode())[:12]
+
     def is_overdue(self, now: float) -> bool:
         """Whether it was put off until a time now past, and still waits."""
         due = self.due
@@ -67,10 +87,16 @@ class InspectedMessage:
         failure = self.stored.failure
         return self.summary(broker) | {
             "payload": self.message and self.message.payload,
+            "context": self.context,
             "failed_at": failure and failure.failed_at,
             "traceback": failure and failure.traceback,
             "body": self.raw_body,
         }
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """Laravel's Context. It is empty elsewhere."""
+        return dict(getattr(self.message, "context", {}))
 
     @property
     def raw_body(self) -> str | None:
@@ -78,6 +104,18 @@ class InspectedMessage:
         if self.message or self.stored.problem:
             return None
         return self.stored.body.decode(errors="backslashreplace")
+
+
+def key_of(stored: Stored) -> str:
+    """A name for this very message. Ids repeat, and a body that cannot be read has none."""
+    return _digest(ascii((stored.queue, stored.problem and stored.due)).encode(), stored.body)[:24]
+
+
+def _digest(*parts: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def priority_of(broker: Broker, stored: Stored) -> int:
@@ -90,6 +128,8 @@ def scan(
 ) -> Iterator[Stored]:
     """Stream the messages of these queues. It ends even if they arrive faster than it reads."""
     for queue, state in itertools.product(queues, states):
+        if state is State.BLOCKED and broker.store.lines is None:
+            continue
         messages = broker.browser.scan(queue, state)
         read = 0
         for read, stored in enumerate(messages, 1):

@@ -1,5 +1,6 @@
 """Moving messages to another queue or broker."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from celery_hermes.operations.changes import Plan, Steps, noting_removals
@@ -66,6 +67,15 @@ def plan_move(
         {queue: name + where for queue, name in known.items()},
         transfer.may_stop,
     )
+
+
+def plan_requeue(deployment: Deployment, wanted: Filter) -> Plan:
+    """Replay one queue's failed messages, on a store that keeps them in a queue and cannot show them."""
+    if len(wanted.queues) != 1 or wanted.keys:
+        raise OperationError("On this transport, failed messages are replayed one whole queue at a time.")
+    [queue] = wanted.queues
+    whole = dataclasses.replace(wanted, queues=[failed_queue(queue)], states_given=False, until=None)
+    return plan_move(deployment, whole, queue, None)
 
 
 def warn_of_messages_in_flight(deployment: Deployment, wanted: Filter, to_queue: str | None) -> None:

@@ -28,6 +28,9 @@ class QueueStatus:
     oldest_seconds: float | None
     oldest_is_sampled: bool
     paused: bool
+    blocked: int = 0
+    #: The app forwards to this queue, for PHP to take from.
+    is_forward_target: bool = False
     #: How fast ``ready`` is growing. Only ``--watch`` knows, from its second look on.
     ready_per_second: float | None = None
 
@@ -41,7 +44,8 @@ def caveats(deployment: Deployment, rows: Sequence[QueueStatus]) -> list[str]:
             f"If PHP has queues besides {default}, give -A, or add ?priorities=110:high,100:low to the URL."
         )
     notes.append(broker.store.capabilities.counts_note)
-    if not any(row.ready or row.delayed or row.in_flight or row.failed for row in rows):
+    is_empty = not any(row.ready or row.delayed or row.blocked or row.in_flight or row.failed for row in rows)
+    if is_empty and deployment.may_share_with_php:
         notes.append(broker.store.capabilities.empty_note)
     return list(filter(None, notes))
 
@@ -49,12 +53,14 @@ def caveats(deployment: Deployment, rows: Sequence[QueueStatus]) -> list[str]:
 def queue_statuses(deployment: Deployment, named: Sequence[str] = ()) -> list[QueueStatus]:
     broker = deployment.broker
     paused = broker.store.records.all(PAUSED) if broker.store.records else {}
-    queues = deployment.queues(named)
+    queues, forward_queues = deployment.queues(named), deployment.forward_queues()
     if not named:
+        queues += [queue for queue in forward_queues if queue not in queues]
         queues += sorted(paused.keys() - queues)
     rows = []
     for queue in queues:
-        counts = broker.store.counts(queue)
+        may_be_missing = queue in forward_queues and not broker.store.capabilities.lists_queues
+        counts = Counts() if may_be_missing and not broker.store.exists(queue) else broker.store.counts(queue)
         oldest, is_sampled = _oldest(broker, queue, counts)
         rows.append(
             QueueStatus(
@@ -67,6 +73,8 @@ def queue_statuses(deployment: Deployment, named: Sequence[str] = ()) -> list[Qu
                 oldest_seconds=None if oldest is None else round(max(0, time.time() - oldest), 3),
                 oldest_is_sampled=is_sampled,
                 paused=queue in paused,
+                blocked=counts.blocked,
+                is_forward_target=queue in forward_queues,
             )
         )
     return rows

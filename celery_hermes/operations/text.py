@@ -39,6 +39,13 @@ def span(seconds: float) -> str:
     return f"{whole}s"
 
 
+def fine_span(seconds: float) -> str:
+    """Like ``span``, but it tells lengths under a minute apart."""
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.1f}ms" if seconds < 0.01 else f"{seconds * 1000:.0f}ms"
+    return f"{seconds:.1f}s" if seconds < 60 else span(seconds)
+
+
 def moment(seconds: float, now: float) -> str:
     try:
         date = datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -48,3 +48,15 @@ def count_types(deployment: Deployment, wanted: Filter) -> list[dict[str, Any]]:
         for type, counts in by_type.items()
     ]
     return sorted(rows, key=lambda row: (-row["count"], row["type"] or ""))
+
+
+def role_of(deployment: Deployment, type: str) -> str | None:
+    """What this app does with a type: handled, shadowed, forwarded or unknown. None if there is no app."""
+    if not deployment.has_app:
+        return None
+    hermes = deployment.known_hermes
+    if hermes and getattr(hermes, "shadows", lambda type: False)(type):
+        return "shadowed"
+    if type in deployment.app.tasks:
+        return "handled"
+    return "forwarded" if deployment.forward_queues() else "unknown"

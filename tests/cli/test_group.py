@@ -32,7 +32,7 @@ def test_every_command_has_help_without_a_broker(cli):
 @pytest.mark.parametrize(
     ("args", "status", "said"),
     [
-        (["stats"], 2, "Did you mean 'status'?"),
+        (["statuss"], 2, "Did you mean 'status'?"),
         (["status", "-A", "app"], 2, "-A goes first"),
         (["status", "--queue", "norml"], 1, "Did you mean 'normal'?"),
         (["status", "--prometheus", "--json"], 2, "--prometheus"),
@@ -40,6 +40,8 @@ def test_every_command_has_help_without_a_broker(cli):
         (["list", "--state", "dead"], 2, "'dead' is not one of"),
         (["list", "--where", "user"], 2, "FIELD=VALUE"),
         (["list", "--older-than", "3 days"], 2, "length of time"),
+        (["cancel", "--reason", "", "--yes"], 2, "some text"),
+        (["stats", "--since", "8d"], 2, "kept for a week"),
         (["list", "--limit", "0"], 2, "--limit"),
         (["cancel", "--state", "in_flight"], 2, "'in_flight' is not one of"),
         (["cancel", "some-id"], 2, "Give it with --id"),
@@ -118,6 +120,7 @@ def test_message_text_cannot_reach_the_terminal(disk):
         ["status"],
         ["status", "--prometheus"],
         ["types"],
+        ["failures"],
         ["list"],
         ["show"],
         ["show", "--json"],

@@ -1,0 +1,1 @@
+"""What workers keep in the store for operators: who is alive, and counts of what they have done."""

@@ -1,0 +1,125 @@
+"""The registry, the counters and the health check, with real workers."""
+
+import signal
+
+import pytest
+from celery import Celery
+
+from celery_hermes.monitoring import registry
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.health import check_health
+from celery_hermes.operations.stats import read_stats
+from celery_hermes.operations.workers import worker_rows
+from kombu_hermes import Emitter
+from tests.store_fixtures import each_backend
+
+APP = """
+from celery.worker.control import control_command
+from celery_hermes import Hermes
+
+hermes = Hermes(app, forward_to="php")
+hermes.pause_when(lambda: os.path.exists("pause.gate"))
+
+@hermes.handler("slow")
+def slow(message):
+    gate("slow")
+
+@hermes.handler("broken", max_retries=1, retry_delay=lambda *args: 0)
+def broken(message):
+    raise ValueError("no")
+
+@control_command()
+def wedge(state):
+    note("wedged")
+    gate("wedge")
+"""
+
+
+class Site:
+    def __init__(self, project, url):
+        project.write_app(APP, url)
+        self.deployment = project.enter_context(
+            Deployment(Celery(broker=url, set_as_current=False), has_app=False)
+        )
+        self.emit = project.enter_context(Emitter(url)).emit
+        self.project = project
+
+    def worker_in(self, state):
+        return self.project.wait_until(
+            lambda: next((row for row in worker_rows(self.deployment) if row["state"] == state), None),
+            explain=lambda: worker_rows(self.deployment),
+        )
+
+    def problems(self, max_wait=300, check="workers"):
+        results = check_health(self.deployment, ["hermes"], max_wait)
+        return " ".join(each.detail for name, each in results if name == check and each.level == "problem")
+
+
+@pytest.fixture
+def site(project, disk_url):
+    return Site(project, disk_url)
+
+
+@pytest.mark.smoke
+@each_backend("records", only={"disk", "redis"})
+def test_a_worker_shows_what_it_runs_counts_its_endings_and_leaves(project, url):
+    site = Site(project, url)
+    worker = project.worker(pool="prefork")
+    slow = site.emit("slow")
+    row = site.worker_in("busy")
+    assert (row["name"], row["pid"], row["processes"], row["busy"]) == (worker.name, worker.pid, 2, 1)
+    assert sorted(row["queues"]) == ["celery", "hermes"]
+    assert [(each["id"], each["type"], each["queue"]) for each in row["running"]] == [
+        (slow.id, "slow", "hermes")
+    ]
+    site.emit("broken")
+    site.emit("theirs")
+    project.open_gate("slow")
+    store = site.deployment.broker.store
+    project.wait_until(lambda: store.counts("hermes").failed and store.counts("php").ready)
+    site.worker_in("idle")
+    assert site.problems() == ""
+    worker.stop()
+    assert worker_rows(site.deployment) == []
+    assert "No worker is running" in site.problems()
+    rows = {row["type"]: row for row in read_stats(site.deployment, 600).types}
+    assert {
+        type: [row[kind] for kind in ("done", "failed", "retried", "forwarded")] for type, row in rows.items()
+    } == {
+        "slow": [1, 0, 0, 0],
+        "broken": [0, 1, 1, 0],
+        "theirs": [0, 0, 0, 1],
+    }
+    assert rows["slow"]["mean_run_seconds"] > 0 <= rows["slow"]["mean_wait_seconds"]
+
+
+@pytest.mark.parametrize("pool", ["solo", pytest.param("gevent", marks=pytest.mark.long)])
+def test_a_worker_that_is_busy_with_a_long_task_is_healthy(project, site, pool):
+    project.worker(pool=pool, concurrency=1)
+    for _ in range(8):
+        site.emit("slow")
+    first = site.worker_in("busy")
+    project.wait_until(lambda: site.worker_in("busy")["last_seen"] > first["last_seen"] + 1)
+    assert site.problems(max_wait=1) == ""
+    assert "has waited" in site.problems(max_wait=1, check="waiting")
+
+
+def test_a_wedged_worker_is_caught_and_a_paused_or_killed_one_is_told_apart(project, site, monkeypatch):
+    worker = project.worker(pool="prefork")
+    site.worker_in("idle")
+    project.client().control.broadcast("wedge")
+    project.wait_for_notes(1)
+    site.emit("theirs")
+    assert f"{worker.name} is stuck" in project.wait_until(lambda: site.problems(max_wait=1))
+    project.open_gate("wedge")
+    project.wait_until(lambda: not site.problems(max_wait=1))
+
+    project.open_gate("pause")
+    site.worker_in("paused")
+    site.emit("theirs")
+    assert site.problems(max_wait=0) == ""
+
+    worker.send(signal.SIGKILL)
+    monkeypatch.setattr(registry, "LOST_SECONDS", 1)
+    site.worker_in("lost")
+    assert f"{worker.name} was last seen" in site.problems()

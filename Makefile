@@ -1,10 +1,13 @@
 PYTHON ?= python3
 TOX := .venv/tox/bin/tox
 
-.PHONY: demo test bench servers environments
+.PHONY: demo dashboard test bench servers environments
 
 demo: .venv/demo/ready
 	@.venv/demo/bin/python examples/demo/run.py
+
+dashboard: .venv/dashboard/ready
+	@.venv/dashboard/bin/python examples/dashboard/run.py
 
 test:
 	@$(MAKE) --no-print-directory --jobs=2 servers environments
@@ -22,6 +25,11 @@ environments: $(TOX)
 .venv/demo/ready: setup.cfg
 	$(PYTHON) -m venv .venv/demo
 	.venv/demo/bin/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/dashboard/ready: setup.cfg
+	$(PYTHON) -m venv .venv/dashboard
+	.venv/dashboard/bin/pip install --quiet --disable-pip-version-check --editable '.[web]'
 	@touch $@
 
 $(TOX):

@@ -12,6 +12,8 @@ from celery.bin.base import handle_preload_options
 
 _COMMANDS = {
     "status": "status:status",
+    "failures": "failures:failures",
+    "stats": "stats:stats",
     "types": "types:types",
     "list": "browse:list_",
     "show": "browse:show",
@@ -25,6 +27,8 @@ _COMMANDS = {
     "limits": "limits:limits",
     "recurring": "recurring:recurring",
     "doctor": "doctor:doctor",
+    "health": "health:health",
+    "web": "web:web",
     "jobs": "jobs:jobs",
     "workers": "workers:workers",
 }

@@ -1,0 +1,66 @@
+"""What the templates use to write values and links."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from flask import request, url_for
+from jinja2 import Environment
+from markupsafe import Markup, escape
+
+from celery_hermes.operations.text import fine_span, moment, plural, printable, span
+
+_UNKNOWN = "–"
+
+
+def link(endpoint: str, query: Mapping[str, Any] | None = None, **parts: Any) -> str:
+    """``parts`` fill the route's path. In ``query``, a list repeats its name and None leaves it out."""
+    return with_query(url_for(endpoint, **parts), query or {})
+
+
+def link_here(but: str = "") -> str:
+    """This request's address, without the parameter ``but``."""
+    path = (
+        url_for(request.endpoint, **request.view_args or {}) if request.endpoint else url_for("overview.page")
+    )
+    return with_query(path, {name: values for name, values in request.args.lists() if name != but})
+
+
+def with_query(path: str, query: Mapping[str, Any]) -> str:
+    text = urlencode({name: value for name, value in query.items() if value}, doseq=True, errors="replace")
+    return f"{path}?{text}" if text else path
+
+
+def install(environment: Environment) -> None:
+    environment.finalize = _visible
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.globals.update(link=link, link_here=link_here, now=time.time)
+    environment.filters.update(
+        number=lambda value: _UNKNOWN if value is None else f"{value:,}",
+        span=lambda seconds: _UNKNOWN if seconds is None else span(seconds),
+        fine_span=lambda seconds: _UNKNOWN if seconds is None else fine_span(seconds),
+        moment=lambda seconds: moment(seconds, time.time()),
+        relative=_relative,
+        plural=plural,
+        exact=_exact,
+    )
+
+
+def _visible(value: Any) -> Any:
+    """Escaping keeps text from being markup. This also spells out what would hide or reorder it."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return "\n".join(map(printable, value.split("\n")))
+    return value
+
+
+def _exact(text: str) -> Markup:
+    """For a form's value, which must come back as it went."""
+    return escape(text.encode(errors="replace").decode())
+
+
+def _relative(seconds: float | None) -> str:
+    if seconds is None:
+        return _UNKNOWN
+    ahead = seconds - time.time()
+    return f"in {span(ahead)}" if ahead >= 1 else "just now" if ahead > -1 else f"{span(-ahead)} ago"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from celery import signals
 
 if TYPE_CHECKING:
+    from celery_hermes.bulk import delay_many as delay_many
     from celery_hermes.errors import HandlerFailed as HandlerFailed
     from celery_hermes.errors import TaskAbandoned as TaskAbandoned
     from celery_hermes.extension import Hermes as Hermes
@@ -25,6 +26,7 @@ _MODULES = {
     "Rate": "limits.rules",
     "TaskAbandoned": "errors",
     "Unique": "limits.rules",
+    "delay_many": "bulk",
 }
 __all__ = list(_MODULES)
 

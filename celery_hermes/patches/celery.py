@@ -24,6 +24,11 @@ def new_task_sender(amqp: Any) -> Callable[..., Any]:
     return sender
 
 
+def dumps_arguments(task: Any) -> bool:
+    """From 5.7, ``apply_async`` turns the models given to a ``pydantic=True`` task into plain data."""
+    return getattr(task, "_dump_pydantic_arguments", None) is not None
+
+
 def publish_as_callback(app: Any, publish: Callable[..., Any], *args: Any) -> None:
     """From 5.7, Celery's own backends send a chord's body under a more patient retry policy."""
     if _VERSION >= (5, 7):

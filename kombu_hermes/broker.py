@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kombu_hermes.errors import ConfigurationError, NotSupported, SerializeError
-from kombu_hermes.formats.base import Envelope, Extension
+from kombu_hermes.formats.base import Envelope, Extension, Outline
 from kombu_hermes.message import Message
 from kombu_hermes.options import Options
 from kombu_hermes.schemes import SCHEMES
@@ -58,6 +58,12 @@ class Broker:
         if problem := stored.problem or self._oversize(stored.body):
             raise SerializeError(problem)
         return self.options.format_for(stored.queue).decode(stored.body, stored.queue)
+
+    def skim(self, stored: Stored) -> Outline | None:
+        """A quick look at a message. None if it takes ``unpack`` to tell."""
+        if stored.problem or len(stored.body) > self.options.max_message_bytes:
+            return None
+        return self.options.format_for(stored.queue).skim(stored.body)
 
     def _oversize(self, body: bytes) -> str | None:
         limit = self.options.max_message_bytes

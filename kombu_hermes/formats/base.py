@@ -40,11 +40,34 @@ class Envelope:
     unsupported: str | None = None
 
 
+class Outline(Protocol):
+    """The fields of a message by which it is searched for and counted."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def type(self) -> str: ...
+
+    @property
+    def payload(self) -> Any: ...
+
+    @property
+    def created(self) -> float: ...
+
+    @property
+    def execute_at(self) -> float | None: ...
+
+
 class Format(Protocol):
     """Both directions raise SerializeError, whose text never holds any of the payload."""
 
     def decode(self, body: bytes, queue: str) -> Envelope:
         """Read a body that was found in ``queue``."""
+
+    def skim(self, body: bytes) -> Outline | None:
+        """What ``decode`` would read, but faster. None if it takes ``decode`` to tell."""
+        return None
 
     def encode(self, message: Message, queue: str, extension: Extension | None = None) -> bytes:
         """Write a body for ``queue``, refusing whatever its other readers would choke on."""

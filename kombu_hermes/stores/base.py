@@ -49,6 +49,11 @@ class Browser(Protocol):
     def scan(self, queue: str, state: State) -> Iterator[Stored]:
         """Stream in no set order, in bounded memory, changing nothing."""
 
+    def scan_waiting(self, queue: str) -> Iterator[Stored]:
+        """The delayed and the ready messages, in one pass if the store keeps them together."""
+        yield from self.scan(queue, State.DELAYED)
+        yield from self.scan(queue, State.READY)
+
     def scan_unseen(self, queue: str, seen: set[int]) -> Iterator[Stored]:
         """The ready messages that no earlier call with this set has given. The set holds only what waits."""
         waiting = set()

@@ -20,6 +20,9 @@ class State(enum.Enum):
     IN_FLIGHT = "in_flight"
     FAILED = "failed"
 
+    # Enum's own hash is a Python function, and a count of a long queue calls it for each message.
+    __hash__ = object.__hash__
+
 
 @dataclass(slots=True)
 class Item:

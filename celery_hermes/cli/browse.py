@@ -4,19 +4,18 @@ import dataclasses
 import itertools
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
 from celery_hermes.cli.context import pass_deployment
 from celery_hermes.cli.errors import CommandError
 from celery_hermes.cli.filters import filter_options
-from celery_hermes.cli.output import json_option, note, print_json_list, print_rows, say
+from celery_hermes.cli.output import RowPrinter, json_option, note, now_and_then, print_json_list, say
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
 from celery_hermes.operations.messages import InspectedMessage, priority_of
 from celery_hermes.operations.text import moment, printable, span
-from kombu_hermes.broker import Broker
 from kombu_hermes.errors import fingerprint
 from kombu_hermes.stores.values import State
 
@@ -34,12 +33,16 @@ def list_(deployment: Deployment, wanted: Filter, as_json: bool) -> None:
 
     They come in no set order, and without their payloads.
     """
-    matches = _search(deployment, wanted)
+    printer = RowPrinter(["Id", "Type", "Queue", "State", "Age", "Detail"])
+    matches = _search(deployment, wanted, printer.flush)
     if as_json:
-        print_json_list(inspected.summary(deployment.broker) for inspected in matches)
+        print_json_list(inspected.summary(deployment) for inspected in matches)
         return
-    rows = (_row(inspected, wanted.now) for inspected in _screenful(matches, wanted, _LISTED_ON_A_TERMINAL))
-    if not print_rows(["Id", "Type", "Queue", "State", "Age", "Detail"], rows):
+    rows = (
+        _row(deployment, inspected, wanted.now)
+        for inspected in _screenful(matches, wanted, _LISTED_ON_A_TERMINAL)
+    )
+    if not printer.print(rows):
         note("No message matches.")
     _mention_the_rest(matches)
 
@@ -55,7 +58,7 @@ def show(deployment: Deployment, id: tuple[str, ...], wanted: Filter, as_json: b
     missing = set(wanted.ids)
 
     def search() -> Iterator[InspectedMessage]:
-        for inspected in _search(deployment, wanted):
+        for inspected in _search(deployment, wanted, sys.stdout.flush):
             if inspected.message:
                 missing.discard(inspected.message.id)
             yield inspected
@@ -63,22 +66,22 @@ def show(deployment: Deployment, id: tuple[str, ...], wanted: Filter, as_json: b
     matches = search()
     shown = 0
     if as_json:
-        shown = print_json_list(inspected.details(deployment.broker) for inspected in matches)
+        shown = print_json_list(inspected.details(deployment) for inspected in matches)
     else:
         for shown, inspected in enumerate(_screenful(matches, wanted, _SHOWN_ON_A_TERMINAL), 1):
             if shown > 1:
                 say()
-            _describe(deployment.broker, inspected, wanted.now)
+            _describe(deployment, inspected, wanted.now)
     if not shown:
         raise CommandError("No message matches.")
     if not _mention_the_rest(matches) and missing and shown != wanted.limit:
         raise CommandError(f"No message has the id {', '.join(map(repr, sorted(missing)))}.")
 
 
-def _search(deployment: Deployment, wanted: Filter) -> Iterator[InspectedMessage]:
+def _search(deployment: Deployment, wanted: Filter, flush: Callable[[], None]) -> Iterator[InspectedMessage]:
     return (
         InspectedMessage(deployment.broker, stored)
-        for stored in wanted.search(deployment, deployment.queues(wanted.queues))
+        for stored in wanted.search(deployment, deployment.queues(wanted.queues), now_and_then(flush))
     )
 
 
@@ -92,9 +95,9 @@ def _mention_the_rest(matches: Iterator[InspectedMessage]) -> bool:
     return more
 
 
-def _row(inspected: InspectedMessage, now: float) -> list[str]:
+def _row(deployment: Deployment, inspected: InspectedMessage, now: float) -> list[str]:
     message, stored, created, due = inspected.message, inspected.stored, inspected.created, inspected.due
-    details = []
+    details = ["revoked"] if inspected.is_revoked(deployment) else []
     if stored.failure:
         details.append(stored.failure.reason.partition("\n")[0])
     elif inspected.unreadable:
@@ -115,13 +118,16 @@ def _row(inspected: InspectedMessage, now: float) -> list[str]:
     ]
 
 
-def _describe(broker: Broker, inspected: InspectedMessage, now: float) -> None:
+def _describe(deployment: Deployment, inspected: InspectedMessage, now: float) -> None:
+    broker = deployment.broker
     message, stored, failure = inspected.message, inspected.stored, inspected.stored.failure
     if message:
         _field("Id", message.id)
         _field("Type", message.type)
     _field("Queue", f"{stored.queue} (priority {priority_of(broker, stored)})")
     _field("State", stored.state.value)
+    if inspected.is_revoked(deployment):
+        _field("Revoked", "It will not run. A worker drops it when it is due.")
     if message:
         _field("Created", "not recorded" if inspected.created is None else moment(inspected.created, now))
         if inspected.due is not None:

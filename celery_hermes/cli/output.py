@@ -25,6 +25,7 @@ Cell = str | tuple[str, str]
 
 _CELL_LIMIT = 200
 _ROWS_MEASURED = 200
+_READS_BETWEEN_FLUSHES = 2000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -64,25 +65,50 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, left: Colle
     return result
 
 
+class RowPrinter:
+    """Streams a table of any length, a line a row. The first rows set the widths."""
+
+    def __init__(self, headers: Sequence[str]) -> None:
+        self._headers = headers
+        self._first: list[Sequence[str]] = []
+        self._widths: list[int] = []
+
+    def print(self, rows: Iterable[Sequence[str]]) -> int:
+        """Return the number of rows."""
+        count = 0
+        for count, row in enumerate(rows, 1):
+            cleaned = [printable(cell, _CELL_LIMIT) for cell in row]
+            if self._widths:
+                sys.stdout.write(self._line(cleaned) + "\n")
+            else:
+                self._first.append(cleaned)
+            if count == _ROWS_MEASURED:
+                self.flush()
+        self.flush()
+        return count
+
+    def flush(self) -> None:
+        """Show the rows that have come so far."""
+        if first := self._first:
+            self._first = []
+            self._widths = [max(map(cell_len, column)) for column in zip(self._headers, *first, strict=True)]
+            console().print(Text(self._line(self._headers), "bold"), soft_wrap=True)
+            sys.stdout.writelines(self._line(row) + "\n" for row in first)
+        sys.stdout.flush()
+
+    def _line(self, row: Sequence[str]) -> str:
+        pairs = zip(row, self._widths, strict=True)
+        return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in pairs).rstrip()
+
+
 def print_rows(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> int:
-    """Stream a table of any length, a line a row, and return their number. The first rows set the widths."""
-    cleaned = ([printable(cell, _CELL_LIMIT) for cell in row] for row in rows)
-    first = list(itertools.islice(cleaned, _ROWS_MEASURED))
-    if not first:
-        return 0
-    widths = [max(map(cell_len, column)) for column in zip(headers, *first, strict=True)]
+    return RowPrinter(headers).print(rows)
 
-    def line(row: Sequence[str]) -> str:
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        return "  ".join(cells).rstrip()
 
-    console().print(Text(line(headers), "bold"), soft_wrap=True)
-    count = 0
-    for row in itertools.chain(first, cleaned):
-        sys.stdout.write(line(row) + "\n")
-        count += 1
-    sys.stdout.flush()
-    return count
+def now_and_then(flush: Callable[[], None]) -> Callable[[], None]:
+    """A function to call for each message read, so that a long search shows what it has found."""
+    reads = itertools.count(1)
+    return lambda: None if next(reads) % _READS_BETWEEN_FLUSHES else flush()
 
 
 def to_json(value: Any) -> str:

@@ -13,6 +13,7 @@ from celery_hermes.extension import Hermes, hermes_of
 from celery_hermes.operations.errors import OperationError
 from kombu_hermes.broker import Broker
 from kombu_hermes.stores.values import Counts
+from kombu_hermes.transport.routing import revokes
 
 logger = logging.getLogger("celery_hermes")
 
@@ -101,6 +102,12 @@ class Deployment(contextlib.ExitStack):
     def consumed_queues(self) -> set[str]:
         """What a worker takes from when it is given no -Q."""
         return {*(self.broker.options.shared_queues() if self.known_hermes else ()), *self.app.amqp.queues}
+
+    @cached_property
+    def revoked_ids(self) -> frozenset[str]:
+        """Read once, so that a long list does not ask the store about each message."""
+        records = self.broker.store.records
+        return frozenset(records.all(revokes.TABLE) if records else ())
 
     def check_store(self) -> None:
         """Raise if the store has not been made. A mistyped URL would look like an empty store."""

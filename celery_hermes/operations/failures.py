@@ -6,7 +6,7 @@ from typing import Any
 
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
-from celery_hermes.operations.messages import InspectedMessage, count
+from celery_hermes.operations.messages import SkimmedMessage, count
 from kombu_hermes.stores.values import State
 
 _LONGEST_TEXT = 500
@@ -18,7 +18,7 @@ class FailureGroups:
     def __init__(self) -> None:
         self._groups: dict[str, dict[str, Any]] = {}
 
-    def add(self, inspected: InspectedMessage) -> None:
+    def add(self, inspected: SkimmedMessage) -> None:
         message, failure, key = inspected.message, inspected.stored.failure, inspected.group
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = {
@@ -48,5 +48,5 @@ def group_failures(deployment: Deployment, wanted: Filter) -> list[dict[str, Any
     broker, queues, groups = deployment.broker, deployment.queues(wanted.queues), FailureGroups()
     with deployment.progress("Reading", lambda: count(broker, queues, wanted.states)) as advance:
         for stored in wanted.search(deployment, queues, advance):
-            groups.add(InspectedMessage(broker, stored))
+            groups.add(SkimmedMessage(broker, stored))
     return groups.rows()

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from celery_hermes.operations.deployment import Deployment
-from celery_hermes.operations.messages import InspectedMessage, key_of, scan
+from celery_hermes.operations.messages import SkimmedMessage, key_of, scan
 from kombu_hermes.errors import UsageError
 from kombu_hermes.stores.values import State, Stored
 
@@ -107,7 +107,7 @@ class Filter:
         globs = (re.sub(r"[\[?]", r"[\g<0>]", type) for type in self.types)
         return re.compile("|".join(map(fnmatch.translate, globs)))
 
-    def matches(self, inspected: InspectedMessage) -> bool:
+    def matches(self, inspected: SkimmedMessage) -> bool:
         message, created = inspected.message, inspected.created
         if (self.overdue and not inspected.is_overdue(self.now)) or (self.unreadable and message):
             return False
@@ -123,11 +123,11 @@ class Filter:
             return not (self.types or self.ids or self.where)
         return (
             (not self.ids or message.id in self.ids)
-            and self._type_pattern.match(message.type) is not None
-            and all(condition.matches(message.payload) for condition in self.where)
+            and (not self.types or self._type_pattern.match(message.type) is not None)
+            and (not self.where or all(condition.matches(message.payload) for condition in self.where))
         )
 
-    def _matches_failure(self, inspected: InspectedMessage) -> bool:
+    def _matches_failure(self, inspected: SkimmedMessage) -> bool:
         failure = inspected.stored.failure
         if self.group is not None and self.group != inspected.group:
             return False
@@ -142,17 +142,18 @@ class Filter:
     ) -> Iterator[Stored]:
         def matching() -> Iterator[Stored]:
             states = [each for each in self.states if each is State.FAILED or not self.picks_failures]
-            for stored in scan(deployment.broker, queues, states, deployment.warn):
+            broker, keys, reads_bodies = deployment.broker, self.keys, self.reads_bodies
+            for stored in scan(broker, queues, states, deployment.warn):
                 on_read()
-                if self.keys and key_of(stored) not in self.keys:
+                if keys and key_of(stored) not in keys:
                     continue
-                if not self.reads_bodies or self.matches(InspectedMessage(deployment.broker, stored)):
+                if not reads_bodies or self.matches(SkimmedMessage(broker, stored)):
                     yield stored
 
         return itertools.islice(matching(), self.limit and min(self.limit, sys.maxsize))
 
 
-def _came_after(inspected: InspectedMessage, start: float) -> bool:
+def _came_after(inspected: SkimmedMessage, start: float) -> bool:
     """A time still to come is from a clock that is wrong, and tells nothing."""
     failure = inspected.stored.failure
     moment = failure.failed_at if failure else inspected.created

@@ -4,13 +4,16 @@ import hashlib
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from celery_hermes.operations.deployment import Deployment
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import SerializeError
+from kombu_hermes.formats.base import Outline
 from kombu_hermes.message import Message
 from kombu_hermes.stores.values import State, Stored
+from kombu_hermes.transport.routing import revokes
 
 #: How much of a queue is read before asking how long it is.
 _UNCHECKED = 10_000
@@ -19,18 +22,24 @@ _ERROR_CLASS = re.compile(r"(?:[^\s:]*\.[^\s:]*: (?=\w+(?:[:;] |$)))?([\w.\\]{1,
 _NO_HANDLER = "No handler or task is registered"
 
 
-class InspectedMessage:
-    """A stored message, decoded if it can be."""
+class SkimmedMessage:
+    """A stored message, read only as far as a search or a count needs."""
 
     __slots__ = ("created", "message", "php_only", "stored", "unreadable")
 
     def __init__(self, broker: Broker, stored: Stored) -> None:
         self.stored = stored
-        self.message: Message | None = None
         self.unreadable: str | None = None
         self.php_only: str | None = None
-        self.created: float | None = stored.due
-        began = time.time()
+        self.message: Outline | None = broker.skim(stored)
+        if self.message is None:
+            self._decode(broker)
+        else:
+            self.created: float | None = self.message.created
+
+    def _decode(self, broker: Broker) -> None:
+        stored, began = self.stored, time.time()
+        self.message, self.created = None, stored.due
         try:
             envelope = broker.unpack(stored)
         except SerializeError as error:
@@ -67,8 +76,26 @@ class InspectedMessage:
         due = self.due
         return due is not None and due < now and self.stored.state in (State.READY, State.DELAYED)
 
-    def summary(self, broker: Broker) -> dict[str, Any]:
-        message, stored = self.message, self.stored
+
+class InspectedMessage(SkimmedMessage):
+    """A stored message, decoded if it can be."""
+
+    __slots__ = ()
+    message: Message | None
+
+    def __init__(self, broker: Broker, stored: Stored) -> None:
+        self.stored, self.unreadable, self.php_only = stored, None, None
+        self._decode(broker)
+
+    def is_revoked(self, deployment: Deployment) -> bool:
+        """Whether the store will have a worker drop it."""
+        message = self.message
+        if message is None or message.execute_at is None or self.stored.state is State.FAILED:
+            return False
+        return message.id in deployment.revoked_ids and revokes.is_revoked(deployment.broker.records, message)
+
+    def summary(self, deployment: Deployment) -> dict[str, Any]:
+        broker, message, stored = deployment.broker, self.message, self.stored
         return {
             "id": message and message.id,
             "type": message and message.type,
@@ -81,11 +108,12 @@ class InspectedMessage:
             "reason": stored.failure and stored.failure.reason,
             "unreadable": self.unreadable,
             "php_only": self.php_only,
+            "revoked": self.is_revoked(deployment),
         }
 
-    def details(self, broker: Broker) -> dict[str, Any]:
+    def details(self, deployment: Deployment) -> dict[str, Any]:
         failure = self.stored.failure
-        return self.summary(broker) | {
+        return self.summary(deployment) | {
             "payload": self.message and self.message.payload,
             "context": self.context,
             "failed_at": failure and failure.failed_at,
@@ -124,20 +152,24 @@ def priority_of(broker: Broker, stored: Stored) -> int:
 
 
 def scan(
-    broker: Broker, queues: Iterable[str], states: Iterable[State], warn: Callable[[str], None]
+    broker: Broker, queues: Iterable[str], states: Sequence[State], warn: Callable[[str], None]
 ) -> Iterator[Stored]:
     """Stream the messages of these queues. It ends even if they arrive faster than it reads."""
+    has_both = State.READY in states and State.DELAYED in states
     for queue, state in itertools.product(queues, states):
-        if state is State.BLOCKED and broker.store.lines is None:
+        if (state is State.BLOCKED and broker.store.lines is None) or (state is State.DELAYED and has_both):
             continue
-        messages = broker.browser.scan(queue, state)
+        if state is State.READY and has_both:
+            messages, counted = broker.browser.scan_waiting(queue), [State.DELAYED, State.READY]
+        else:
+            messages, counted = broker.browser.scan(queue, state), [state]
         read = 0
         for read, stored in enumerate(messages, 1):
             yield stored
             if read == _UNCHECKED:
                 break
         if read == _UNCHECKED:
-            yield from itertools.islice(messages, 2 * count(broker, [queue], [state]) + _UNCHECKED)
+            yield from itertools.islice(messages, 2 * count(broker, [queue], counted) + _UNCHECKED)
             if next(messages, None) is not None:
                 warn(f"{queue!r} grows faster than it can be read, so some of its messages were not seen.")
 

@@ -43,7 +43,7 @@ def plan_move(
     selection = None if source.store.browser is None else Selection(deployment, queues, wanted)
     counts = selection.counts if selection else _count_blindly(deployment, queues, wanted)
     known = {queue: _checked(source, queue, routes[queue]) for queue, _ in counts}
-    transfer = Transfer(source, target, known, same_store, deployment.warn)
+    transfer = Transfer(source, target, known, same_store, deployment.warn, deployment.revoked_ids)
     is_failed_queue = source.store.capabilities.fails_to_queue and target is source
     replays = {queue for queue, route in known.items() if is_failed_queue and queue == failed_queue(route)}
     for queue in known:

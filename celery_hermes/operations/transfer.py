@@ -3,15 +3,17 @@
 import dataclasses
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from celery_hermes.operations.changes import StepResult, Steps
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import SerializeError, fingerprint
 from kombu_hermes.formats.base import Envelope
+from kombu_hermes.message import Message
 from kombu_hermes.options import lane_of
 from kombu_hermes.stores.values import Claim, Failure, Item, State, Stored
+from kombu_hermes.transport.routing import revokes
 
 _REFUSALS_SHOWN = 10
 #: Refused claims are held to the end, or the same ones would come again. This bounds them.
@@ -41,7 +43,9 @@ class Transfer:
         routes: Mapping[str, str],
         same_store: bool,
         warn: Callable[[str], None],
+        revoked_ids: Collection[str],
     ) -> None:
+        self._revoked_ids = revoked_ids
         self._warn = warn
         self._source = source
         self._target = target
@@ -198,7 +202,19 @@ class Transfer:
         item.portable = not (is_private or self._same_store) and envelope.extension is None
         if len(item.body) > (limit := self._target.options.max_message_bytes):
             raise SerializeError(f"The body has {len(item.body)} bytes; the target's limit is {limit}")
+        if envelope.message.id in self._revoked_ids and stored.state is not State.FAILED:
+            self._carry_revoke(envelope.message, Stored(queue, stored.state, item.body, None))
         return item
+
+    def _carry_revoke(self, message: Message, copy: Stored) -> None:
+        """This comes before the put, since a worker may take the copy at once."""
+        source, target = self._source.records, self._target.store.records
+        if not revokes.is_revoked(source, message):
+            return
+        if target is not None and not self._same_store:
+            revokes.copy(source, target, message.id)
+        if target is None or not revokes.is_revoked(target, self._target.unpack(copy).message):
+            raise SerializeError("It is revoked, and the target would run it. Cancel it instead")
 
     def _body(self, stored: Stored, envelope: Envelope, due: float | None) -> bytes:
         queue, options = self._routes[stored.queue], self._target.options

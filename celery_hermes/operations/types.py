@@ -6,7 +6,7 @@ from typing import Any
 
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
-from celery_hermes.operations.messages import InspectedMessage, count
+from celery_hermes.operations.messages import SkimmedMessage, count
 from kombu_hermes.stores.values import State
 
 
@@ -19,10 +19,12 @@ class _TypeCounts:
     php_only: int = 0
     oldest: float | None = None
 
-    def add(self, inspected: InspectedMessage, now: float) -> None:
+    def add(self, inspected: SkimmedMessage, now: float) -> None:
         self.states[inspected.stored.state] += 1
-        self.overdue += inspected.is_overdue(now)
-        self.php_only += inspected.php_only is not None
+        if inspected.is_overdue(now):
+            self.overdue += 1
+        if inspected.php_only is not None:
+            self.php_only += 1
         if (created := inspected.created) is not None and (self.oldest is None or created < self.oldest):
             self.oldest = created
 
@@ -33,7 +35,7 @@ def count_types(deployment: Deployment, wanted: Filter) -> list[dict[str, Any]]:
     by_type: defaultdict[str | None, _TypeCounts] = defaultdict(_TypeCounts)
     with deployment.progress("Reading", lambda: count(broker, queues, wanted.states)) as advance:
         for stored in wanted.search(deployment, queues, advance):
-            inspected = InspectedMessage(broker, stored)
+            inspected = SkimmedMessage(broker, stored)
             by_type[inspected.message.type if inspected.message else None].add(inspected, wanted.now)
     rows: list[dict[str, Any]] = [
         {

@@ -117,7 +117,7 @@ def group_failures(
 
 
 def summary_of(deployment: Deployment, inspected: InspectedMessage) -> dict[str, Any]:
-    stored, row = inspected.stored, inspected.summary(deployment.broker)
+    stored, row = inspected.stored, inspected.summary(deployment)
     for name in ("id", "type", "reason", "unreadable", "php_only"):
         row[name] = row[name] and row[name][:_LONGEST_CELL]
     return row | {

@@ -10,11 +10,24 @@ from celery_hermes.operations.errors import OperationError
 from celery_hermes.web import formatting
 from celery_hermes.web.security import Guard, add_headers
 from celery_hermes.web.site import EXTENSION, Site, site
-from celery_hermes.web.views import changes, failures, messages, overview, probes, types, workers
+from celery_hermes.web.views import (
+    changes,
+    failures,
+    limits,
+    messages,
+    overview,
+    probes,
+    recurring,
+    types,
+    workers,
+)
 from kombu_hermes.errors import HermesError, NotSupported, StoreError, UsageError
 
 _LARGEST_REQUEST = 64 * 1024
-_PAGES = [(name, name.capitalize()) for name in ("overview", "failures", "messages", "workers", "types")]
+_PAGES = [
+    (name, name.capitalize())
+    for name in ("overview", "failures", "messages", "workers", "limits", "recurring", "types")
+]
 _ERRORS = (
     (StoreError, 503, "The store cannot be used"),
     (UsageError, 400, "That cannot be done as it was asked"),
@@ -34,7 +47,7 @@ def assemble(dashboard: Site, guard: Guard) -> Flask:
     app.context_processor(_for_every_page)
     app.add_url_rule("/sign-in", "sign_in", guard.sign_in, methods=["POST"])
     app.add_url_rule("/sign-out", "sign_out", guard.sign_out, methods=["POST"])
-    for module in (overview, failures, messages, changes, workers, types, probes):
+    for module in (overview, failures, messages, changes, workers, limits, recurring, types, probes):
         app.register_blueprint(module.views)
     app.register_error_handler(HermesError, _explain)
     app.register_error_handler(HTTPException, _explain_refusal)

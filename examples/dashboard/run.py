@@ -41,6 +41,9 @@ def send_order(shop: ModuleType, risk: float = 0.1) -> None:
         shop.send_email.delay(f"orders@{customer}.example", "receipt", secrets.token_hex(8))
     if order % 12 == 0:
         shop.export_report.delay(customer=customer, format="csv")
+    if order % 20 == 0:
+        for _ in range(3):  # One runs at a time for each customer, so two are blocked.
+            shop.sync_ledger.delay(customer)
 
 
 def fill(shop: ModuleType) -> None:
@@ -66,7 +69,7 @@ def main(stack: contextlib.ExitStack) -> None:
     shop = importlib.import_module("app")
     fill(shop)
     for name in ("alpha", "beta"):
-        celery(stack, "worker", "--concurrency=3", f"--hostname={name}@demo", "--logfile=%n.log")
+        celery(stack, "worker", "--concurrency=4", "--beat", f"--hostname={name}@demo", "--logfile=%n.log")
     web = celery(stack, "hermes", "web", "--port=0", *sys.argv[1:], stdout=subprocess.PIPE)
     if not (line := web.stdout.readline()):
         sys.exit("The dashboard did not start.")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 TOX := .venv/tox/bin/tox
 
-.PHONY: demo dashboard test bench servers environments
+.PHONY: demo dashboard test docs bench servers environments
 
 demo: .venv/demo/ready
 	@.venv/demo/bin/python examples/demo/run.py
@@ -12,6 +12,10 @@ dashboard: .venv/dashboard/ready
 test:
 	@$(MAKE) --no-print-directory --jobs=2 servers environments
 	$(TOX) run --skip-pkg-install
+
+docs: $(TOX)
+	$(TOX) run -e docs
+	@echo "Open docs/_build/index.html"
 
 bench: $(TOX)
 	$(TOX) run -e bench

@@ -8,7 +8,7 @@ import celery_hermes
 import kombu_hermes
 import kombu_hermes.laravel
 from kombu_hermes.schemes import SCHEMES
-from tests.manual.pages import PAGES, ROOT, parse
+from tests.manual.pages import MANUAL, ROOT, parse
 
 REFERENCE = (ROOT / "docs" / "reference.rst").read_text("utf-8")
 PAGES_OF = {
@@ -22,20 +22,17 @@ PAGES_OF = {
 }
 
 
-def links(page):
-    tree = parse(page)
+@pytest.mark.parametrize("page", sorted(ROOT.glob("*.rst")), ids=lambda page: page.name)
+def test_a_page_outside_the_manual_needs_no_sphinx_and_its_links_lead_somewhere(page):
+    tree = parse(page, strict=True)
     targets = [each.get("refuri", "") for each in tree.findall(nodes.reference)]
     targets += [each["uri"] for each in tree.findall(nodes.image)]
-    return {page.parent / each.partition("#")[0] for each in targets if each and "://" not in each}
+    assert [each for each in targets if "://" not in each and not (ROOT / each).exists()] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_parses_and_its_links_lead_somewhere(page):
-    assert [link for link in links(page) if not link.exists()] == []
-
-
-def test_the_readme_links_every_page():
-    assert set(PAGES[1:]) <= links(PAGES[0])
+def test_the_index_lists_every_page():
+    listed = {"index", *map(str.strip, (ROOT / "docs" / "index.rst").read_text("utf-8").splitlines())}
+    assert [page.name for page in MANUAL if page.stem not in listed] == []
 
 
 def test_the_reference_lists_every_public_name_and_url():

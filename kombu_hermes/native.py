@@ -14,6 +14,15 @@ def original(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+def has_green_threads() -> bool:
+    """Whether a new thread would be a greenlet."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    return bool(
+        (gevent and gevent.is_module_patched("threading"))
+        or (eventlet and eventlet.is_monkey_patched("thread"))
+    )
+
+
 def lock() -> threading.Lock:
     """Hold it only around code that never yields to another greenlet."""
     return _allocate_lock()  # type: ignore[no-any-return]

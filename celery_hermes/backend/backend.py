@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,13 +16,14 @@ from kombu.utils.encoding import bytes_to_str, ensure_bytes
 from celery_hermes.backend.callbacks import ResultCallbacks
 from celery_hermes.backend.chords import ChordBackend
 from celery_hermes.backend.result_files import ResultFiles
+from celery_hermes.backend.updates import Updates, forget_updates, note_update
 from celery_hermes.backend.watching import Watch
 from celery_hermes.patches.celery import KeyValueHooks, cached_meta, deliver_meta
 from kombu_hermes.errors import StoreError
 from kombu_hermes.stores.filesystem.options import FilesystemOptions, root_of
 from kombu_hermes.urls import split_query
 
-_STORAGE_OPTIONS = ("fsync", "dir_mode", "file_mode")
+_STORAGE_OPTIONS = ("fsync", "dir_mode", "file_mode", "polling_interval")
 #: Celery reads the first itself. The others are Redis's, and harmless in settings that came from there.
 _OTHER_OPTIONS = ("global_keyprefix", "result_chord_ordered", "retry_policy", "visibility_timeout")
 
@@ -38,8 +40,11 @@ class HermesBackend(KeyValueHooks, ChordBackend):
     def __init__(self, app: Any, url: str | None = None, **kwargs: Any) -> None:
         super().__init__(app=app, url=url, **kwargs)
         address, query = split_query(url or "hermes://")
-        self._files = ResultFiles(root_of(address), _options(app.conf, query), self.expires)
+        self._options = _options(app.conf, query)
+        self._files = ResultFiles(root_of(address), self._options, self.expires)
         self._callbacks: ResultCallbacks | None = None
+        # For each AsyncResult, so that a get() after one that timed out goes on from where that one was.
+        self._updates: weakref.WeakKeyDictionary[Any, Updates] = weakref.WeakKeyDictionary()
         self.thread_safe = True
 
     def __reduce__(self, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> Any:
@@ -67,10 +72,14 @@ class HermesBackend(KeyValueHooks, ChordBackend):
         lifetime = self.expires
         if state == states.FAILURE:
             lifetime = self.prepare_expires(self.app.conf.get("result_failure_expires"))
-        self._files.put(self._files.path(key), ensure_bytes(value), lifetime)
+        path, data = self._files.path(key), ensure_bytes(value)
+        if state not in states.READY_STATES:
+            note_update(self._files, path, data)
+        self._files.put(path, data, lifetime)
 
     def delete(self, key: str) -> None:
-        self._files.delete(self._files.path(key))
+        self._files.delete(path := self._files.path(key))
+        forget_updates(self._files, path)
 
     def cleanup(self) -> None:
         self._files.sweep_all()
@@ -84,7 +93,7 @@ class HermesBackend(KeyValueHooks, ChordBackend):
     def add_pending_result(self, result: Any, weak: bool = False) -> Any:
         if detect_environment() != "default":
             if self._callbacks is None or self._callbacks.pid != os.getpid():
-                self._callbacks = ResultCallbacks(self._files.writer)
+                self._callbacks = ResultCallbacks(self._new_watch())
             self._callbacks.add(self._path_of(result), result, weak=weak)
         return result
 
@@ -123,23 +132,22 @@ class HermesBackend(KeyValueHooks, ChordBackend):
                 yield result
             else:
                 waiting.setdefault(self._path_of(result), []).append(result)
-        seen: dict[str, bytes] = {}
         changed, is_watching = list(waiting), False
-        with contextlib.closing(Watch(self._files.writer)) as watch:
+        with contextlib.closing(self._new_watch()) as watch:
             while True:
                 for path in changed:
-                    if not (value := self._files.get(path)) or value == seen.get(path):
+                    if not (value := self._files.get(path)):
                         continue
                     meta = self.decode_result(value)
                     if on_message:
-                        on_message(meta)
+                        updates = self._updates.setdefault(waiting[path][0], Updates())
+                        for each in updates.unseen(path, value):
+                            on_message(self.decode_result(each))
                     if meta["status"] in states.READY_STATES:
                         watch.discard(path)
                         for result in waiting.pop(path):
                             deliver_meta(result, dict(meta))
                             yield result
-                    else:
-                        seen[path] = value
                 if not waiting:
                     return
                 if is_watching and on_interval:
@@ -151,6 +159,9 @@ class HermesBackend(KeyValueHooks, ChordBackend):
                     for path in waiting:
                         watch.add(path)
                 changed = watch.wait(min(remaining, interval or 0.5))
+
+    def _new_watch(self) -> Watch:
+        return Watch(self._files.writer, self._options.polling_interval)
 
     def _path_of(self, result: Any) -> str:
         return self._files.path(self.get_key_for_task(result.id))
@@ -165,7 +176,7 @@ def _leaves(result: Any) -> Iterator[Any]:
 
 
 def _options(conf: Any, query: dict[str, str]) -> FilesystemOptions:
-    """Unless the backend has its own, it takes the modes and the durability of a ``hermes://`` broker."""
+    """Unless the backend has its own, it takes the storage options of a ``hermes://`` broker."""
     inherited: dict[str, Any] = {}
     if str(conf.broker_url).startswith("hermes://"):
         broker = split_query(conf.broker_url.partition(";")[0])[1] | conf.broker_transport_options

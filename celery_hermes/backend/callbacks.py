@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from celery_hermes.backend.watching import Watch
-from kombu_hermes.stores.filesystem.files import Writer
 
 logger = logging.getLogger("celery_hermes")
 
@@ -18,9 +17,9 @@ _TIDY_SECONDS = 1.0
 class ResultCallbacks:
     """One greenlet follows every result with a callback. It switches only to wait, so needs no lock."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, watch: Watch) -> None:
         self.pid = os.getpid()
-        self._watch = Watch(writer)
+        self._watch = watch
         self._results: dict[str, list[Callable[[], Any]]] = {}
         self._is_running = False
 

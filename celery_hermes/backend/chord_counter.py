@@ -8,17 +8,14 @@ part-<digest>    one part's outcome, named for its task, so that a task that run
 """
 
 import contextlib
-import fcntl
 import os
 import shutil
-import time
 from collections.abc import Iterator
 
-from celery_hermes.backend.result_files import CHORD_SUFFIX, ResultFiles, read, temporary
-from kombu_hermes.stores.filesystem import files, names
+from celery_hermes.backend.result_files import CHORD_SUFFIX, ResultFiles, read
+from kombu_hermes.stores.filesystem import files, locks, names, system
 
 _PART = "part-"
-_LOCK_SECONDS = 0.002
 
 
 class ChordCounter:
@@ -27,6 +24,7 @@ class ChordCounter:
     def __init__(self, result_files: ResultFiles, key: str, lifetime: float | None) -> None:
         self._files = result_files
         self._lifetime = lifetime
+        self._is_deleted = False
         self._directory = result_files.path(key) + CHORD_SUFFIX
         self._size, self._failed_size, self._returned, self._added = (
             f"{self._directory}/{name}" for name in ("size", "size-failed", ".returned", ".added")
@@ -58,12 +56,14 @@ class ChordCounter:
         with contextlib.ExitStack() as stack:
             outcomes = None
             with files.translated("finish a chord"), contextlib.suppress(FileNotFoundError):
-                _lock(stack.enter_context(open(self._returned, "rb")).fileno())
+                stack.enter_context(locks.locked(system.patiently(os.open, self._returned, os.O_RDONLY)))
                 total = self._total()
-                parts = [name for name in os.listdir(self._directory) if _is_part(name)]
+                parts = [name for name in files.listing(self._directory) if _is_part(name)]
                 if total is not None and len(parts) >= total:
                     outcomes = [read(f"{self._directory}/{name}")[1] for name in parts]
             yield outcomes
+        if self._is_deleted:  # Only now, since Windows cannot delete the file that is locked.
+            shutil.rmtree(self._directory, ignore_errors=True)
 
     def exists(self) -> bool:
         with files.translated("read a chord"):
@@ -75,40 +75,20 @@ class ChordCounter:
     def mark_failed(self) -> None:
         """By a rename, which needs no free space."""
         with files.translated("finish a chord"), contextlib.suppress(FileNotFoundError):
-            os.replace(self._size, self._failed_size)
+            files.rename(self._size, self._failed_size)
 
     def delete(self) -> None:
-        for size in (self._size, self._failed_size):  # First, since a part that finds no size does nothing.
+        """Call this within ``locked``. A part that finds no size does nothing."""
+        for size in (self._size, self._failed_size):
             self._files.delete(size)
-        shutil.rmtree(self._directory, ignore_errors=True)
+        self._is_deleted = True
 
     def _total(self) -> int | None:
         size = read(self._size)[1] or read(self._failed_size)[1]
         return int(size) + _length(self._added) if size else None
 
     def _count(self, path: str) -> None:
-        while True:
-            try:
-                descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
-                break
-            except FileNotFoundError:
-                self._create(path)
-        try:
-            os.write(descriptor, b".")
-            if self._files.fsync:
-                os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-    def _create(self, path: str) -> None:
-        """By a link, so that no other user meets the file before it has its mode."""
-        with contextlib.suppress(FileExistsError, FileNotFoundError):
-            self._files.writer.make_directory(self._directory)
-            os.close(self._files.writer.create(new := temporary(path)))
-            try:
-                os.link(new, path)
-            finally:
-                os.unlink(new)
+        self._files.append(path, b".", durable=True)
 
 
 def _is_part(name: str) -> bool:
@@ -120,12 +100,3 @@ def _length(path: str) -> int:
         return os.stat(path).st_size
     except FileNotFoundError:
         return 0
-
-
-def _lock(descriptor: int) -> None:
-    """Never blocks in the kernel, since the holder may be another greenlet of this thread."""
-    while True:
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(_LOCK_SECONDS)

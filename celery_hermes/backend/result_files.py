@@ -2,6 +2,7 @@
 
 <root>/.kombu/results/<xx>/<digest>          a task's state, or a saved group
 <root>/.kombu/results/<xx>/<digest>.chord/   an unfinished chord
+<root>/.kombu/results/<xx>/<digest>.updates  the states that a task has passed through: see updates.py
 <root>/.kombu/results/<xx>/.swept            when this shard was last cleared of what had expired
 
 A file is the line ``hermes-result 1 <expiry in Unix seconds, or inf>``, and then the value. The 256 shards
@@ -15,10 +16,12 @@ import shutil
 import time
 
 from kombu_hermes.errors import StoreError
-from kombu_hermes.stores.filesystem import files, names
+from kombu_hermes.stores.filesystem import files, locks, names, system
 from kombu_hermes.stores.filesystem.options import FilesystemOptions
+from kombu_hermes.stores.filesystem.writer import Writer
 
 CHORD_SUFFIX = ".chord"
+UPDATES_SUFFIX = ".updates"
 _TEMPORARY_SUFFIX = ".tmp"
 _MAGIC = b"hermes-result 1 "
 _SWEPT = ".swept"
@@ -30,9 +33,8 @@ class ResultFiles:
     """Reads, writes and collects the files under one root."""
 
     def __init__(self, root: str, options: FilesystemOptions, usual_lifetime: float | None) -> None:
-        self.writer = files.Writer(options)
-        self.fsync = options.fsync
-        self._directory = os.path.join(root, ".kombu", "results")
+        self.writer = Writer(root, options)
+        self._directory = root.rstrip("/") + "/.kombu/results"
         self._sweep_age = min(usual_lifetime or _DAY, _DAY)  # A sweep does not open younger files.
         self._sweep_period = min(self._sweep_age, _LONGEST_SWEEP_PERIOD)
         self._sweep_at: dict[str, float] = {}
@@ -54,6 +56,35 @@ class ResultFiles:
     def write(self, path: str, value: bytes, lifetime: float | None) -> None:
         expiry = time.time() + lifetime if lifetime else math.inf
         self.writer.write(temporary(path), path, b"%b%.3f\n%b" % (_MAGIC, expiry, value))
+
+    def append(self, path: str, data: bytes, *, durable: bool) -> None:
+        """Add to the end of a file that other processes add to as well."""
+        with contextlib.ExitStack() as stack:
+            descriptor = self._open_to_append(path)
+            if system.IS_WINDOWS:  # There, appending is a seek and then a write.
+                stack.enter_context(locks.locked(descriptor))
+            else:
+                stack.callback(os.close, descriptor)
+            os.write(descriptor, data)
+            if durable and self.writer.is_durable:
+                system.flush(descriptor)
+
+    def _open_to_append(self, path: str) -> int:
+        while True:
+            try:
+                return system.patiently(os.open, path, os.O_WRONLY | os.O_APPEND | system.BINARY)
+            except FileNotFoundError:
+                system.patiently(self._create, path)
+
+    def _create(self, path: str) -> None:
+        """By a link, so that no other user meets the file before it has its mode."""
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
+            self.writer.make_directory(os.path.dirname(path))
+            os.close(self.writer.create(new := temporary(path)))
+            try:
+                _name_unless_taken(new, path)
+            finally:
+                files.remove(new)
 
     def delete(self, path: str) -> None:
         with files.translated("delete a result"):
@@ -77,6 +108,8 @@ class ResultFiles:
                 self._sweep(shard, self._sweep_age)
 
     def _sweep(self, shard: str, age: float) -> None:
+        for name in files.stale_names_in(shard, self._sweep_period, UPDATES_SUFFIX):
+            files.remove(f"{shard}/{name}")
         for name in files.stale_names_in(shard, age):
             path = f"{shard}/{name}"
             # Another sweeper came first, or a newer release wrote it.
@@ -86,7 +119,7 @@ class ResultFiles:
                         files.remove(path)
                 elif name.endswith(CHORD_SUFFIX):
                     _sweep_chord(path)
-                elif name != _SWEPT and _has_expired(path):
+                elif name != _SWEPT and not name.endswith(UPDATES_SUFFIX) and _has_expired(path):
                     _remove_expired(path)
 
 
@@ -109,6 +142,7 @@ def _expiry(header: bytes, path: str) -> float:
     raise StoreError(f"{path} is damaged, or a newer kombu-hermes wrote it")
 
 
+@system.patient_on_windows
 def _has_expired(path: str) -> bool:
     with open(path, "rb") as file:
         return _expiry(file.readline(64), path) <= time.time()
@@ -116,11 +150,16 @@ def _has_expired(path: str) -> bool:
 
 def _remove_expired(path: str) -> None:
     """Move the file aside and check it again, since a writer may have just replaced it."""
-    os.rename(path, aside := temporary(path))
+    files.rename(path, aside := temporary(path))
     if not _has_expired(aside):
         with contextlib.suppress(FileExistsError):
-            os.link(aside, path)
-    os.unlink(aside)
+            _name_unless_taken(aside, path)
+    files.remove(aside)
+
+
+def _name_unless_taken(source: str, path: str) -> None:
+    """Raise FileExistsError rather than replace a file. The source may stay, or go."""
+    (os.rename if system.IS_WINDOWS else os.link)(source, path)
 
 
 def _sweep_chord(path: str) -> None:

@@ -1,4 +1,4 @@
-"""Waking those who wait for a file. All of a process's waiters share one inotify instance: a user has 128."""
+"""Waking those who wait for a file. All of a process's waiters share one notifier: Linux gives a user 128."""
 
 import functools
 import os
@@ -6,11 +6,12 @@ import selectors
 import threading
 import time
 
-from kombu_hermes.stores.filesystem.files import Writer
-from kombu_hermes.stores.filesystem.notifier import Notifier
+from kombu_hermes.stores.filesystem.notifiers import new_notifier
+from kombu_hermes.stores.filesystem.writer import Writer
 
 _POLL_SECONDS = 0.05
-#: A directory that is moved away with its parent sends no event.
+#: Some mounts send no events, nor does a directory that is moved away with its parent. So a waiter also looks
+#: every ``polling_interval``, and at least this often.
 _DISTRUST_SECONDS = 5.0
 _LINGER_SECONDS = 1.0
 
@@ -18,8 +19,9 @@ _LINGER_SECONDS = 1.0
 class Watch:
     """One waiter's files. ``wait`` may name a file that has not changed, and misses none that has."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, polling_interval: float) -> None:
         self._writer = writer
+        self._polling_interval = polling_interval
         self._listener = _listener_of(os.getpid())
         self._paths: set[str] = set()
         self._changed: set[str] = set()
@@ -41,7 +43,8 @@ class Watch:
         self._news.set()
 
     def wait(self, seconds: float) -> list[str]:
-        period = (_POLL_SECONDS if self._is_polling else _DISTRUST_SECONDS) + len(self._paths) / 1000
+        period = min(_POLL_SECONDS if self._is_polling else _DISTRUST_SECONDS, self._polling_interval)
+        period += len(self._paths) / 1000
         self._news.wait(max(0, min(seconds, self._looked_at + period - time.monotonic())))
         self._news.clear()
         if time.monotonic() >= self._looked_at + period:
@@ -68,7 +71,7 @@ class _Listener:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._lock = threading.Lock()
-        self._notifier = Notifier()
+        self._notifier = new_notifier()
         self._waiters: dict[str, dict[str, set[Watch]]] = {}  # By directory and name.
         self._numbers: dict[str, int] = {}
         self._directories: dict[int, set[str]] = {}  # Links can give one directory several paths.
@@ -86,7 +89,7 @@ class _Listener:
                     writer.make_directory(directory)
                 except OSError:  # This user may only read.
                     return False
-            if (number := self._notifier.watch(directory)) is None:
+            if (number := self._notifier.watch(directory, writer.root)) is None:
                 return False
             self._numbers[directory] = number
             self._directories.setdefault(number, set()).add(directory)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kombu_hermes.errors import StoreError
 from kombu_hermes.formats.hermes import numeric
+from kombu_hermes.stores.access import Access
 from kombu_hermes.stores.base import ShutdownSignal
 
 
@@ -25,17 +26,21 @@ def is_due(moment: float | None, started: float) -> bool:
 
 
 class FileSignal(ShutdownSignal):
+    """The signal in a file. A new file follows its directory, so that all who could make it can write it."""
+
     def __init__(self, path: str | os.PathLike[str], mode: int | None = None) -> None:
         self._path = Path(path).absolute()
-        self._mode = mode
+        self._access = Access(str(self._path.parent), None, mode, follows_sticky=True)
 
     def send(self) -> None:
         # In place, as PHP does, to keep the file's owner. A reader that catches it empty uses the mtime.
         try:
-            is_new = not self._path.exists()
-            self._path.write_bytes(stamp())
-            if is_new and self._mode is not None:
-                self._path.chmod(self._mode)
+            try:
+                descriptor = self._access.create(str(self._path), os.O_WRONLY)
+            except FileExistsError:  # Linux refuses O_CREAT on another user's file in a directory like /tmp.
+                descriptor = os.open(self._path, os.O_WRONLY | os.O_TRUNC)
+            with open(descriptor, "wb") as file:
+                file.write(stamp())
         except OSError as error:
             raise StoreError(f"Cannot write the shutdown file: {error}") from error
 

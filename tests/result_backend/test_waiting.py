@@ -1,13 +1,20 @@
+import os
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery.exceptions import ChordError, TimeoutError
 
-from celery_hermes.backend import watching
-from kombu_hermes.stores.filesystem.notifier import Notifier
+from celery_hermes.backend import updates, watching
+from kombu_hermes.stores.filesystem.notifiers import new_notifier
 from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app(result_backend_transport_options={"polling_interval": 1000})
 
 
 @pytest.fixture
@@ -62,10 +69,71 @@ def test_get_outlasts_a_wiped_directory(app, directory, wait_in_thread):
 
 
 def test_get_polls_without_inotify(app, wait_in_thread, monkeypatch):
-    monkeypatch.setattr(Notifier, "watch", lambda self, directory: None)
+    monkeypatch.setattr(type(new_notifier()), "watch", lambda self, directory, root: None)
     outcome = wait_in_thread(app.AsyncResult("a"))
     app.backend.mark_as_done("a", 1)
     assert outcome() == 1
+
+
+def test_get_looks_by_itself_on_a_mount_that_sends_no_events(make_app, wait_in_thread, monkeypatch):
+    notifier = type(new_notifier())
+    read = notifier.read
+    monkeypatch.setattr(notifier, "read", lambda self: read(self) and None)
+    app = make_app(broker_transport_options={"polling_interval": 0.05})
+    outcome = wait_in_thread(app.AsyncResult("a"))
+    app.backend.mark_as_done("a", 1)
+    assert outcome() == 1
+
+
+@pytest.mark.smoke
+def test_on_message_sees_every_update_however_fast_they_come(app, wait_in_thread):
+    seen = []
+    for number in range(5):
+        app.backend.store_result("a", number, "PROGRESS")
+    outcome = wait_in_thread(app.AsyncResult("a"), on_message=lambda meta: seen.append(meta["result"]))
+    for number in range(5, 200):
+        app.backend.store_result("a", number // 2, "PROGRESS")
+    app.backend.mark_as_done("a", "done")
+    assert (outcome(), seen) == ("done", [*range(5), *(number // 2 for number in range(5, 200)), "done"])
+
+
+def test_on_message_goes_on_after_a_timeout_a_torn_line_and_the_size_limit(app, stored, monkeypatch):
+    seen, result = [], app.AsyncResult("a")
+
+    def update_and_look(*numbers):
+        for number in numbers:
+            app.backend.store_result("a", number, "PROGRESS")
+        with pytest.raises(TimeoutError):
+            result.get(timeout=0.01, on_message=lambda meta: seen.append(meta["result"]))
+
+    update_and_look(1, 2)
+    [log] = [path for path in stored() if path.suffix == ".updates"]
+    log.write_bytes(log.read_bytes() + b"\n1 eyJzd")
+    update_and_look(3, 4)
+    log.unlink()
+    update_and_look(5, 6)
+    monkeypatch.setattr(updates, "MOST_BYTES", 1)
+    update_and_look(7, 8)
+    assert seen == [1, 2, 3, 4, 5, 6, 8]
+    result.forget()
+    assert stored() == []
+
+
+def test_old_updates_are_swept_before_their_result(app, stored):
+    app.backend.store_result("a", 1, "PROGRESS")
+    for path in stored():
+        os.utime(path, (time.time() - 4000,) * 2)
+    app.backend.cleanup()
+    assert (len(stored()), app.AsyncResult("a").result) == (1, 1)
+
+
+def test_updates_of_version_1_are_read(app, stored):
+    app.backend.mark_as_done("a", 2)
+    line = b"\n1 eyJzdGF0dXMiOiAiUFJPR1JFU1MiLCAicmVzdWx0IjogMX0=."
+    stored()[0].with_suffix(".updates").write_bytes(line)
+    seen = []
+    app.AsyncResult("a").get(timeout=20, on_message=lambda meta: seen.append(meta["result"]))
+    assert seen == [1, 2]
 
 
 def test_on_message_sees_progress_once_each(app, wait_in_thread):
@@ -107,7 +175,7 @@ def test_a_forked_child_and_its_parent_are_both_woken(project, disk_url):
         note(get("parent" if child else "child"))
         os.waitpid(child, 0) if child else os._exit(0)
     """
-    project.write_app(source, disk_url, result_backend=disk_url)
+    project.write_app(source, disk_url, {"polling_interval": 1000}, result_backend=disk_url)
     assert project.python("app.py").stderr == ""
     assert sorted(project.notes()) == ["child", "parent"]
 

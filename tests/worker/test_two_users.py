@@ -54,11 +54,9 @@ def php(home, queue, verb, *lines):
 
 
 @pytest.mark.parametrize(
-    ("modes", "php_receives"),
-    [({"dir_mode": 0o2770, "file_mode": 0o660}, ["exported", "invoice"]), ({}, [])],
-    ids=["with modes", "without"],
+    "modes", [{"dir_mode": 0o2770, "file_mode": 0o660}, {}], ids=["with modes", "without"]
 )
-def test_each_user_takes_the_others_messages_only_with_the_modes(project, home, modes, php_receives):
+def test_each_user_takes_the_others_messages(project, home, modes):
     project.write_app(APP, f"hermes://{home}/hermes", modes)
     php(home, "hermes", "emit", '{"type": "export"}', '{"type": "invoice"}')
     command = (sys.executable, "-m", "celery", "-A", "app", "worker", "-P", "solo", "--without-mingle")
@@ -66,7 +64,36 @@ def test_each_user_takes_the_others_messages_only_with_the_modes(project, home, 
 
     worker.wait_for(lambda: len(list(home.glob("hermes/php/new/*"))) == 2)
 
-    assert sorted(php(home, "php", "work")) == php_receives
+    assert sorted(php(home, "php", "work")) == ["exported", "invoice"]
     php(home, "php", "shutdown")
     assert worker.wait() == 0
     assert list(home.glob("hermes/hermes/*/*.json")) == []
+
+
+def test_root_can_ping_and_pause_a_worker_that_is_not_root(project, home):
+    """The worker drops its rights only after its start, since Python may lie where only root can read."""
+    service = home / "service"
+    subprocess.run(["install", "-d", "-m700", f"-o{PHP_USER}", f"-g{PHP_USER}", service], check=True)
+    source = f"""
+        import threading
+        from celery import signals
+        from kombu_hermes.broker import Broker
+
+        @signals.worker_ready.connect
+        def drop_rights(**_):
+            os.setgroups([]), os.setgid({PHP_USER}), os.setuid({PHP_USER})
+
+        @app.task(name="resume")
+        def resume():
+            Broker(app.conf.broker_url).records.delete("paused", "hermes")
+            return os.getuid()
+    """
+    project.write_app(source, f"hermes://{service}", result_backend=f"hermes://{service}")
+    worker, client = project.worker(), project.client()
+    worker.wait_for(lambda: client.control.ping([worker.name], timeout=2))
+    assert project.celery("-A", "app", "hermes", "pause", "hermes").returncode == 0
+
+    assert client.send_task("resume").get(timeout=30) == PHP_USER
+
+    assert {path.lstat().st_uid for path in service.glob("celery/*")} == {PHP_USER}
+    assert "Permission denied" not in worker.log

@@ -1,13 +1,18 @@
 """Looking at, and repairing, the files where they lie."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 
 from kombu_hermes.stores.base import Browser
-from kombu_hermes.stores.filesystem import claims, files, line_tree, names
+from kombu_hermes.stores.filesystem import claims, files, line_tree, names, system
 from kombu_hermes.stores.filesystem.layout import Layout
 from kombu_hermes.stores.values import Claim, Counts, Failure, State, Stored
+
+_SLICE = 20_000
+#: Sorts after the key of a message with no time in its name, and before every other.
+_UNDATED = names.due_text(0) + "~"
 
 
 class FileBrowser(Browser):
@@ -20,20 +25,21 @@ class FileBrowser(Browser):
 
     def counts(self, queue: str) -> Counts:
         directory = self._layout.queue(queue)
-        now, ready, delayed, oldest = time.time(), 0, 0, None
+        now, ready, delayed, oldest = names.due_text(time.time()) + "~", 0, 0, "~"
         with files.translated(f"count the queue {queue!r}"):
-            for name in files.names_in(directory.new, names.SUFFIX):
-                due = names.due_of(names.sort_key(name)[1])
-                if due > now:
-                    delayed += 1
-                else:
-                    ready += 1
-                    if due and (oldest is None or due < oldest):
-                        oldest = due
-            in_flight = sum(1 for _ in files.names_in(directory.processing, names.SUFFIX))
-            failed = sum(1 for _ in files.names_in(directory.failed, names.SUFFIX))
+            for some in files.slices_of(directory.new, _SLICE):
+                keys = list(filter(names.is_unique, some))
+                if len(keys) < len(some):
+                    odd = itertools.filterfalse(names.is_unique, some)
+                    keys += [names.sort_key(name)[1] for name in odd if name.endswith(names.SUFFIX)]
+                due = list(filter(now.__gt__, keys))
+                ready, delayed = ready + len(due), delayed + len(keys) - len(due)
+                oldest = min(oldest, min(filter(_UNDATED.__lt__, due), default=oldest))
+            in_flight, failed = _count(directory.processing), _count(directory.failed)
             blocked = sum(1 for _ in line_tree.paths_in(directory.blocked))
-        return Counts(ready, delayed, in_flight, failed, oldest, blocked)
+        return Counts(
+            ready, delayed, in_flight, failed, None if oldest == "~" else names.due_of(oldest), blocked
+        )
 
     def scan(self, queue: str, state: State) -> Iterator[Stored]:
         with files.translated(f"read the queue {queue!r}"):
@@ -56,7 +62,7 @@ class FileBrowser(Browser):
         directory = self._directory(queue, state)
         if state is State.BLOCKED:
             return (path.removeprefix(directory) for path in line_tree.paths_in(directory))
-        return files.names_in(directory, names.SUFFIX)
+        return _in_disk_order(directory)
 
     def _read(self, queue: str, state: State, handles: Iterable[str]) -> Iterator[Stored]:
         directory, now = self._directory(queue, state), time.time()
@@ -119,6 +125,23 @@ class FileBrowser(Browser):
             State.FAILED: directory.failed,
             State.BLOCKED: directory.blocked,
         }.get(state, directory.new)
+
+
+def _count(directory: str) -> int:
+    return sum("/".join([*some, ""]).count(names.SUFFIX + "/") for some in files.slices_of(directory, _SLICE))
+
+
+def _in_disk_order(directory: str) -> Iterator[str]:
+    """A listing's order is random, and so makes a cold disk seek for each file. Inode order does not.
+
+    The slices grow, so that the first messages come at once.
+    """
+    entries, size = files.entries_in(directory), 100
+    while some := list(itertools.islice(entries, size)):
+        if not system.IS_WINDOWS:  # There the number costs a system call.
+            some.sort(key=os.DirEntry.inode)
+        yield from [name for entry in some if (name := entry.name).endswith(names.SUFFIX)]
+        size = min(size * 4, 5 * _SLICE)
 
 
 def _mark_by_hand(path: str) -> int:

@@ -5,7 +5,7 @@ import os
 import time
 
 from kombu_hermes import native
-from kombu_hermes.stores.filesystem import files, line_tree, names, reasons
+from kombu_hermes.stores.filesystem import files, line_tree, names, reasons, system
 from kombu_hermes.stores.filesystem.layout import QueueDirectory
 from kombu_hermes.stores.values import Failure
 
@@ -13,10 +13,11 @@ from kombu_hermes.stores.values import Failure
 class ClaimedFile:
     """One file in processing/. The lock keeps a renewal from renaming it under an ack."""
 
-    __slots__ = ("_directory", "_lock", "_name", "crashes", "is_settled", "label", "path")
+    __slots__ = ("_directory", "_held", "_lock", "_name", "crashes", "is_settled", "label", "path")
 
-    def __init__(self, directory: QueueDirectory, label: str, name: str) -> None:
+    def __init__(self, directory: QueueDirectory, label: str, name: str, held: "Held") -> None:
         self._directory = directory
+        self._held = held
         self.label = label
         self._name = name
         self._lock = native.lock()
@@ -25,18 +26,24 @@ class ClaimedFile:
         self.crashes: int | None = None  # None on a first delivery.
 
     @classmethod
-    def take(cls, directory: QueueDirectory, source: str, name: str, label: str) -> "ClaimedFile | None":
+    def take(
+        cls, directory: QueueDirectory, source: str, name: str, label: str, held: "Held"
+    ) -> "ClaimedFile | None":
         """None if another worker came first."""
         if len(name) * 4 > names.LONGEST and len(os.fsencode(name)) > names.LONGEST:
             name = names.digest(name) + names.SUFFIX
-        held = cls(directory, label, name)
-        if not move(source, held.path, directory):
-            return None
-        if os.access(directory.returns + name, os.F_OK):
-            held.crashes = 0
+        claim = held[label] = cls(directory, label, name, held)
+        is_taken = False
+        try:
+            is_taken = move(source, claim.path, directory)
+        finally:
+            if not is_taken:
+                claim.forget()
+        if is_taken and os.access(directory.returns + name, os.F_OK):
+            claim.crashes = 0
             with contextlib.suppress(OSError, ValueError):
-                held.crashes = int(files.read_if_present(directory.returns + name) or 0)
-        return held
+                claim.crashes = int(files.read_if_present(directory.returns + name) or 0)
+        return claim if is_taken else None
 
     def renew(self) -> bool:
         """False if the claim was lost."""
@@ -44,38 +51,45 @@ class ClaimedFile:
             if self.is_settled:
                 return True
             path = self._path_now()
-            if not move(self.path, path, self._directory):
+            if not (self._is_here() and move(self.path, path, self._directory)):
+                self.forget()
                 return False
             self.path = path
             return True
 
+    def forget(self) -> None:
+        """Stop counting as held. If the file still turns up, the next maintenance returns it."""
+        self._held.pop(self.label, None)
+
     def ack(self) -> None:
         with self._lock:
-            if files.remove(self.path):
+            if files.remove(self.path) or (self._is_here() and files.remove(self.path)):
                 self._leave()
+            self.forget()
 
     def release(self, *, crashed: bool) -> None:
         with self._lock:
-            if not os.path.lexists(self.path):
-                return
-            name = self._free_name(self._directory.new)
-            with contextlib.suppress(OSError):  # A full disk must not keep the message from returning.
-                self._directory.note_returns(name, (self.crashes or 0) + crashed)
-            self.is_settled = move(self.path, self._directory.new + name, self._directory)
+            if self._is_here():
+                name = self._free_name(self._directory.new)
+                with contextlib.suppress(OSError):  # A full disk must not keep the message from returning.
+                    self._directory.note_returns(name, (self.crashes or 0) + crashed)
+                self.is_settled = move(self.path, self._directory.new + name, self._directory)
+            self.forget()
 
     def fail(self, failure: Failure) -> None:
         with self._lock:
-            if not os.path.lexists(self.path):
-                return
-            path = self._directory.failed + self._free_name(self._directory.failed)
-            reasons.write(self._directory, path, failure)
-            if move(self.path, path, self._directory):
-                self._leave()
+            if self._is_here():
+                path = self._directory.failed + self._free_name(self._directory.failed)
+                reasons.write(self._directory, path, failure)
+                if move(self.path, path, self._directory):
+                    self._leave()
+            self.forget()
 
     def forward(self, target: QueueDirectory) -> None:
         with self._lock:
-            if move(self.path, target.new + self._free_name(target.new), target):
+            if self._is_here() and move(self.path, target.new + self._free_name(target.new), target):
                 self._leave()
+            self.forget()
 
     def block(self, line: str, order: float) -> None:
         """The count of crashes goes into the name, since the file that has it is collected after an hour."""
@@ -84,14 +98,24 @@ class ClaimedFile:
             name = names.message_name(names.due_of(names.sort_key(name)[1]))
         file_name = line_tree.BlockedName(order, self.crashes, name).file_name()
         with self._lock:
-            while not self.is_settled and os.path.lexists(self.path):
+            while self._is_here():
                 place = line_tree.place_for(line, file_name)
                 with contextlib.suppress(FileNotFoundError):  # Somebody removed the empty directory.
                     self._directory.writer.make_directory(place)
-                    os.rename(self.path, place + file_name)
+                    system.patiently(os.replace, self.path, place + file_name)
                     self.is_settled = True
             if self.is_settled and name != self._name:
                 self._leave()
+            self.forget()
+
+    def _is_here(self) -> bool:
+        """A copy that has taken the directory's place may have the claim under an earlier renewal's name."""
+        if self.is_settled or files.exists(self.path):
+            return not self.is_settled
+        for name in files.names_in(self._directory.processing, f"-{self.label}~{self._name}"):
+            self.path = self._directory.processing + name
+            return True
+        return False
 
     def _leave(self) -> None:
         self.is_settled = True
@@ -108,11 +132,16 @@ class ClaimedFile:
         return names.message_name(time.time())
 
 
+#: The claims of one owner that are not yet settled, by label.
+Held = dict[str, ClaimedFile]
+
+
+@system.patient_on_windows
 def move(source: str, target: str, target_queue: QueueDirectory) -> bool:
     """False if the source has gone. A deleted target directory is made again."""
     for _ in range(2):
         try:
-            os.rename(source, target)
+            os.replace(source, target)
         except FileNotFoundError as error:
             if not os.path.lexists(source):
                 return False

@@ -17,8 +17,9 @@ import functools
 import json
 import os
 
-from kombu_hermes.stores.filesystem import files, names
+from kombu_hermes.stores.filesystem import files, names, system
 from kombu_hermes.stores.filesystem.options import FilesystemOptions
+from kombu_hermes.stores.filesystem.writer import Writer
 from kombu_hermes.stores.values import TRANSIENT_PREFIX
 
 SHUTDOWN_FILE = "shutdown"
@@ -27,7 +28,7 @@ SHUTDOWN_FILE = "shutdown"
 class QueueDirectory:
     """The directories of one queue. Each path ends with a slash."""
 
-    def __init__(self, path: str, writer: files.Writer, label: str | None = None) -> None:
+    def __init__(self, path: str, writer: Writer, label: str | None = None) -> None:
         self.path = path
         self.writer = writer
         self.tmp, self.new = path + "tmp/", path + "new/"
@@ -65,27 +66,37 @@ class Layout:
     """The paths under one root."""
 
     def __init__(self, root: str, options: FilesystemOptions) -> None:
-        self.root = os.path.join(root, "")
-        self.writer = files.Writer(options)
+        self.root = root.rstrip("/") + "/"
+        self.writer = Writer(self.root, options)
+        self._transient_writer = Writer(self.root, options, durable=False)
         self.tmp, self.records = self.root + ".kombu/tmp/", self.root + ".kombu/records/"
         self.owners = self.root + ".kombu/owners/"
         self.locks = self.root + ".kombu/locks/"
         self.transient = self.root + ".kombu/transient/"
         self._renamed = self.root + ".kombu/queues/"
         self._options = options
-        self.queue = functools.lru_cache(maxsize=1024)(self._locate)
+        self.queue = functools.lru_cache(maxsize=4096)(self._locate)
         for queue in options.shared_queues():
             options.check_php_queue(queue, "the option 'priorities'")
 
     def _locate(self, queue: str) -> QueueDirectory:
         if queue.startswith(TRANSIENT_PREFIX):
-            writer = files.Writer(self._options, durable=False)
-            return QueueDirectory(f"{self.transient}{names.digest(queue)}/", writer)
-        if names.is_hermes_queue(queue) and (
-            queue != SHUTDOWN_FILE or queue in self._options.shared_queues()
-        ):
+            return QueueDirectory(f"{self.transient}{names.digest(queue)}/", self._transient_writer)
+        if self._options.priority_of(queue) is not None or self._can_name_a_directory(queue):
             return QueueDirectory(f"{self.root}{queue}/", self.writer)
         return QueueDirectory(f"{self._renamed}{names.digest(queue)}/", self.writer, queue)
+
+    def _can_name_a_directory(self, queue: str) -> bool:
+        if not names.is_hermes_queue(queue) or queue == SHUTDOWN_FILE:
+            return False
+        if system.IS_WINDOWS and not names.suits_windows(queue):
+            return False
+        if system.IGNORES_CASE and queue != queue.lower():
+            # "Mail" must not share a directory with "mail". One that PHP or an older release made is kept.
+            with contextlib.suppress(OSError):
+                return queue in files.listing(self.root)
+            return False
+        return True
 
     def queues(self) -> list[str]:
         found = [

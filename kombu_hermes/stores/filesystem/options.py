@@ -2,13 +2,15 @@
 
 import functools
 import os
+import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.errors import ConfigurationError, UnknownOptionWarning
 from kombu_hermes.options import Options, flag, option
-from kombu_hermes.stores.filesystem import names
+from kombu_hermes.stores.filesystem import names, system
 
 
 def _mode(owner_needs: int, value: Any) -> int:
@@ -26,6 +28,11 @@ class FilesystemOptions(Options):
     dir_mode: int | None = option(None, functools.partial(_mode, 0o700))
     file_mode: int | None = option(None, functools.partial(_mode, 0o600))
 
+    def __post_init__(self) -> None:
+        if system.IS_WINDOWS and (self.dir_mode or self.file_mode):
+            text = "Windows has no dir_mode or file_mode. New files inherit the directory's access list"
+            warnings.warn(text, UnknownOptionWarning, stacklevel=2)
+
     def check_php_queue(self, queue: str, setting: str) -> None:
         if not names.is_hermes_queue(queue):
             raise ConfigurationError(
@@ -35,9 +42,17 @@ class FilesystemOptions(Options):
 
 
 def root_of(url: str) -> str:
+    """The absolute path, with forward slashes on every system."""
     path = unquote(url.partition("://")[2])
-    if path.partition("/")[0] not in ("", ".", "..") or not path or "\0" in path:
+    drive = None
+    if system.IS_WINDOWS:
+        path = path.replace("\\", "/")
+        drive = re.match("/?([A-Za-z]:/.*)", path)
+    if drive:
+        path = drive[1]
+    if not (drive or path.partition("/")[0] in ("", ".", "..")) or not path or "\0" in path:
+        example = "C:/absolute/dir" if system.IS_WINDOWS else "absolute/dir"
         raise ConfigurationError(
-            f"{url!r} names no directory. Write hermes:///absolute/dir or hermes://./relative/dir"
+            f"{url!r} names no directory. Write hermes:///{example} or hermes://./relative/dir"
         )
-    return os.path.abspath(path)
+    return os.path.abspath(path).replace(os.sep, "/")

@@ -8,7 +8,7 @@ import time
 from kombu_hermes.stores.base import Records
 from kombu_hermes.stores.filesystem import files, names
 from kombu_hermes.stores.filesystem.layout import Layout
-from kombu_hermes.stores.filesystem.locks import locked
+from kombu_hermes.stores.filesystem.locks import locked_briefly
 
 
 class FileRecords(Records):
@@ -23,7 +23,7 @@ class FileRecords(Records):
         directory = self._directory(table)
         found: dict[str, str] = {}
         with files.translated("read records"):
-            for name in files.names_in(directory):
+            for name in files.listing(directory):
                 found |= self._read(directory + name)
         return found
 
@@ -42,7 +42,8 @@ class FileRecords(Records):
             os.rmdir(directory)
 
     def swap(self, table: str, key: str, old: str | None, new: str | None) -> bool:
-        with files.translated("change a record"), locked(self._layout, names.digest(key)[0]):
+        lock = self._layout.locks + names.digest(table + key)[0]
+        with files.translated("change a record"), locked_briefly(self._layout.writer, lock):
             if self.get(table, key) != old:
                 return False
             if new is None:

@@ -2,18 +2,16 @@
 
 import contextlib
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kombu_hermes.errors import StoreError
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import ShutdownSignal, Store
 from kombu_hermes.stores.checks import Checks
-from kombu_hermes.stores.filesystem import files, names, reasons
+from kombu_hermes.stores.filesystem import files, names, producer, reasons
 from kombu_hermes.stores.filesystem.browser import FileBrowser
-from kombu_hermes.stores.filesystem.claims import ClaimedFile
-from kombu_hermes.stores.filesystem.index import Index
+from kombu_hermes.stores.filesystem.claimer import Claimer
 from kombu_hermes.stores.filesystem.layout import SHUTDOWN_FILE, Layout
 from kombu_hermes.stores.filesystem.lines import FileLines
 from kombu_hermes.stores.filesystem.options import FilesystemOptions, root_of
@@ -38,8 +36,9 @@ class FilesystemStore(Store):
         self.layout = Layout(root_of(url), options)
         self._watcher = Watcher(self.layout, options.polling_interval)
         self._owner = Owner(self.layout)
-        self._recovery = Recovery(self.layout, options.visibility_timeout, self._owner)
-        self._browser = FileBrowser(self.layout, options.max_message_bytes, self._take)
+        self._recovery = Recovery(self.layout, options, self._owner)
+        self._claimer = Claimer(self.layout, self._watcher, self._owner, options.max_message_bytes)
+        self._browser = FileBrowser(self.layout, options.max_message_bytes, self._claimer.take)
 
     @property
     def records(self) -> FileRecords:
@@ -106,90 +105,29 @@ class FilesystemStore(Store):
         rubbish = self.layout.tmp + names.token()
         with files.translated(f"delete the queue {queue!r}"), contextlib.suppress(FileNotFoundError):
             self.layout.writer.make_directory(self.layout.tmp)
-            os.rename(self.layout.queue(queue).path.rstrip("/"), rubbish)
+            files.rename(self.layout.queue(queue).path.rstrip("/"), rubbish)
             files.remove(rubbish)
 
     def put(self, queue: str, item: Item) -> None:
-        """Written in tmp/, then renamed. A crash leaves at most a file in tmp/, which is collected."""
-        directory = self.layout.queue(queue)
-        name = _name_for(item)
-        try:
-            try:
-                directory.writer.write_once(directory.tmp + name, directory.new + name, item.body)
-            except FileNotFoundError:
-                with contextlib.suppress(FileNotFoundError):
-                    directory.make()
-                directory.write(directory.new + name, item.body)
-        except OSError as error:
-            raise files.store_error(f"write to the queue {queue!r}", error) from error
+        producer.put(self.layout, queue, item)
+
+    def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
+        """Without ``fsync`` there is nothing to share: each message needs its own four system calls."""
+        if self._options.fsync:
+            producer.DurableBatch(self.layout, entries).store(on_stored)
+        else:
+            super().put_many(entries, on_stored)
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
         directory = self.layout.queue(queue)
-        path = directory.failed + _name_for(item)
+        path = directory.failed + producer.name_for(item)
         with files.translated(f"write to the failed messages of {queue!r}"):
             directory.make()
             directory.write(path, item.body)
             reasons.write(directory, path, failure)
 
     def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
-        claims: list[Claim] = []
-        for queue in queues:
-            try:
-                may_go_on = self._fill(claims, queue, limit, fresh)
-            except OSError as error:
-                if claims:
-                    break
-                raise files.store_error(f"take from the queue {queue!r}", error) from error
-            if not may_go_on:
-                break
-        return claims
-
-    def _fill(self, claims: list[Claim], queue: str, limit: int, fresh: bool) -> bool:
-        """Claim from this queue. Return False if the batch is full, or its directory is still being listed.
-
-        The rest of that listing may hold messages that must run before a lower queue's.
-        """
-        while True:
-            index = self._watcher.index(queue, fresh=fresh)
-            had_names = fresh and index.next_due() <= time.time()
-            while claim := self._take_next(queue, index):
-                claims.append(claim)
-                if len(claims) >= limit:
-                    return False
-            # Names from memory may all have been taken by others, while new ones came.
-            if not (had_names or (fresh and index.is_blind)):
-                return not index.is_blind
-
-    def _take_next(self, queue: str, index: Index) -> Claim | None:
-        now, new = time.time(), None
-        while name := index.pop(now):
-            # After one lost race, more are likely. Asking costs less than a rename, and takes no lock.
-            if new and not os.access(new + name, os.F_OK):
-                continue
-            try:
-                claim = self._take(queue, name)
-            except OSError:
-                index.add(name)
-                raise
-            if claim:
-                self._watcher.busy_at = time.monotonic()
-                return claim
-            new = self.layout.queue(queue).new
-        return None
-
-    def _take(self, queue: str, name: str) -> Claim | None:
-        directory = self.layout.queue(queue)
-        held = ClaimedFile.take(directory, directory.new + name, name, self._owner.next_label())
-        if held is None:
-            return None
-        try:
-            body, problem = files.read_message(held.path, self._options.max_message_bytes)
-        except FileNotFoundError:
-            return None
-        except OSError:
-            held.release(crashed=False)
-            raise
-        return Claim(queue, body, held, held.crashes or 0, held.crashes is not None, problem)
+        return self._claimer.claim(queues, limit, fresh)
 
     def ack(self, claim: Claim) -> None:
         try:
@@ -212,7 +150,7 @@ class FilesystemStore(Store):
     def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
         """The copies are written in tmp/, and go into place only if the claim can then be renewed."""
         directory = self.layout.queue(claim.queue)
-        named = {_name_for(each.item): each for each in copies}
+        named = {producer.name_for(each.item): each for each in copies}
         with files.translated(f"write to the queue {claim.queue!r}"), contextlib.ExitStack() as leftovers:
             for name, each in named.items():
                 directory.write(directory.tmp + name, each.item.body)
@@ -255,7 +193,3 @@ class FilesystemStore(Store):
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._watcher.idle_seconds(queues)
-
-
-def _name_for(item: Item) -> str:
-    return names.message_name(item.created if item.execute_at is None else item.execute_at, item.lane)

@@ -1,3 +1,7 @@
+import shutil
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.stores.filesystem.helpers import PRIORITIES
@@ -18,3 +22,14 @@ def broker(connect):
 def small_disk(tmp_path):
     with SmallDisk(tmp_path / "small") as disk:
         yield disk
+
+
+@pytest.fixture
+def public():
+    """A directory that other users can reach, unlike pytest's."""
+    path = Path(tempfile.mkdtemp())
+    path.chmod(0o777)
+    yield path
+    for each in path.rglob("*"):
+        each.chmod(0o700)
+    shutil.rmtree(path)

@@ -6,6 +6,7 @@ import traceback
 
 from kombu_hermes import Message
 
+PHP_USER, PYTHON_USER, GROUP = 60001, 60002, 60000
 PRIORITIES = {110: "high", 100: "normal"}
 
 
@@ -70,3 +71,16 @@ def in_child(function):
             os._exit(1)
         os._exit(0)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def as_user(user, function):
+    """Root ignores permissions, so it becomes ``user``. Anybody else stays who they are."""
+
+    def run():
+        if os.getuid() == 0:
+            os.setgroups([GROUP])
+            os.setgid(user)
+            os.setuid(user)
+        function()
+
+    assert in_child(run) == 0

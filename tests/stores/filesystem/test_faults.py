@@ -2,16 +2,23 @@
 
 import os
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from kombu_hermes import SerializeError, StoreError
 from kombu_hermes.stores.values import Counts, Failure, State
-from tests.stores.filesystem.helpers import in_child, names, numbers, put, take, umask
-
-PHP_USER, PYTHON_USER, GROUP = 60001, 60002, 60000
+from tests.stores.filesystem.helpers import (
+    GROUP,
+    PHP_USER,
+    PYTHON_USER,
+    as_user,
+    in_child,
+    names,
+    numbers,
+    put,
+    take,
+    umask,
+)
 
 
 def test_a_full_disk_refuses_a_message_clearly_and_leaves_no_part_of_it(connect, small_disk):
@@ -58,30 +65,6 @@ def test_a_claimant_gets_its_lock_once_there_is_room(connect, small_disk, caplog
     assert numbers(broker, take(broker, "normal")) == [1]
 
 
-@pytest.fixture
-def public():
-    """A directory that other users can reach, unlike pytest's."""
-    path = Path(tempfile.mkdtemp())
-    path.chmod(0o777)
-    yield path
-    for each in path.rglob("*"):
-        each.chmod(0o700)
-    shutil.rmtree(path)
-
-
-def as_user(user, function):
-    """Root ignores permissions, so it becomes ``user``. Anybody else stays who they are."""
-
-    def run():
-        if os.getuid() == 0:
-            os.setgroups([])
-            os.setgid(GROUP)
-            os.setuid(user)
-        function()
-
-    assert in_child(run) == 0
-
-
 @pytest.mark.parametrize("part", ["new", "tmp", "processing"])
 def test_a_missing_permission_is_named_and_loses_nothing(connect, public, part):
     broker = connect(f"hermes://{public}")
@@ -111,6 +94,9 @@ def test_an_unreadable_file_is_reported_and_not_taken_for_empty(connect, public)
 
 
 def test_two_users_share_a_directory_by_its_modes(connect, public):
+    if os.getuid() == 0:
+        os.chown(public, 0, GROUP)
+        public.chmod(0o2777)
     broker = connect(f"hermes://{public}/queues", dir_mode=0o770, file_mode=0o660)
 
     def rescue():

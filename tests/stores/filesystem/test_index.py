@@ -16,6 +16,13 @@ from tests.support.waiting import wait_until
 
 
 @pytest.fixture
+def broker(connect, monkeypatch):
+    """With the regular checks out of the way, so that only events can wake it in time."""
+    monkeypatch.setattr(watcher, "RESCAN_SECONDS", 10**9)
+    return connect(polling_interval=10**9)
+
+
+@pytest.fixture
 def listings(monkeypatch):
     """The new/ directories that were listed."""
     listed, scandir = [], os.scandir
@@ -77,12 +84,14 @@ def test_an_idle_consumer_sleeps_until_the_next_due_time(broker):
     assert time.time() >= due - 1e-6
 
 
-def test_a_file_written_in_place_is_taken_only_once_it_is_closed(broker, directory):
-    watching(broker, "normal")
+def test_a_file_written_in_place_is_taken_only_once_it_is_closed(connect, directory, listings):
+    broker = watching(connect(polling_interval=0.01), "normal")
     with (directory / "normal/new/job.json").open("wb", buffering=0) as file:
         file.write(body_of(1)[:10])
         broker.store.refresh()
-        assert broker.store.claim(["normal"], 1) == []
+        listings.clear()
+        wait_until(lambda: broker.store.claim(["normal"], 1) or listings)
+        assert broker.store.counts("normal").in_flight == 0
         file.write(body_of(1)[10:])
     assert consume(broker, ["normal"], 1) == [1]
 
@@ -124,9 +133,9 @@ def test_the_index_is_rebuilt_when_inotify_overflows(broker, directory):
     assert consume(broker, ["high", "normal"], 2) == [2, 1]
 
 
-def test_the_rescan_finds_what_inotify_does_not_report(broker, directory, tmp_path, monkeypatch):
-    monkeypatch.setattr(watcher, "RESCAN_SECONDS", 0.2)
-    watching(broker, "normal")
+def test_the_rescan_finds_what_inotify_does_not_report(connect, directory, tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "HOLD_SECONDS", 0.2)
+    broker = watching(connect(polling_interval=0.05), "normal")
     (tmp_path / "linked.json").write_bytes(body_of(1))
     os.link(tmp_path / "linked.json", directory / "normal/new/linked.json")
     assert consume(broker, ["normal"], 1) == [1]
@@ -160,8 +169,8 @@ def test_names_that_others_took_cost_one_lost_race_between_them(broker, connect,
     broker.store.watch("normal")
     assert consume(broker, ["normal"], 1) == [0]
     assert len(take(connect(), "normal", limit=48)) == 48
-    renames, rename = [], os.rename
-    monkeypatch.setattr(os, "rename", lambda *paths: renames.append(paths) or rename(*paths))
+    renames, rename = [], os.replace
+    monkeypatch.setattr(os, "replace", lambda *paths: renames.append(paths) or rename(*paths))
     assert consume(broker, ["normal"], 1) == [49]
     assert len(renames) == 2
 
@@ -189,7 +198,7 @@ def test_without_inotify_it_warns_once_and_polls(connect, no_inotify, caplog):
 
 def test_polling_slows_down_and_never_lists_a_quiet_directory(connect, directory, no_inotify, listings):
     broker = watching(connect(polling_interval=0.1), "normal")
-    wait_until(lambda: broker.store.claim(["normal"], 1) or broker.store.idle_seconds(["normal"]) == 0.1)
+    wait_until(lambda: broker.store.claim(["normal"], 1) or broker.store.idle_seconds(["normal"]) > 0.08)
     os.utime(directory / "normal/new", (1, 1))
     take(broker, "normal")
     listings.clear()

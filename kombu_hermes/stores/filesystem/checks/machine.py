@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from kombu_hermes.stores.checks import Checks, Finding, Level
-from kombu_hermes.stores.filesystem.checks.permissions import check_permissions
 from kombu_hermes.stores.filesystem.options import FilesystemOptions
 
 MOUNTS = Path("/proc/self/mounts")
@@ -32,9 +31,7 @@ def checks(directory: Path, options: FilesystemOptions, users: Sequence[str]) ->
     existing = next(path for path in (directory, *directory.parents) if os.path.exists(path))
     return {
         "directory": partial(_directory, directory),
-        "permissions": partial(
-            check_permissions, existing if existing == directory else None, options, users
-        ),
+        "permissions": partial(_permissions, existing if existing == directory else None, options, users),
         "filesystem": partial(_filesystem, existing),
         "disk space": partial(_space, existing),
         "inotify": partial(_inotify, existing),
@@ -58,6 +55,17 @@ def _directory(directory: Path) -> Iterator[Finding]:
         return
     if not is_directory:
         yield Finding("problem", f"{directory} is not a directory.", "Check the URL against PHP's.")
+
+
+def _permissions(
+    directory: Path | None, options: FilesystemOptions, users: Sequence[str]
+) -> Iterator[Finding]:
+    if sys.platform == "win32":
+        yield Finding("skipped", "Windows has no unix users.")
+        return
+    from kombu_hermes.stores.filesystem.checks.permissions import check_permissions
+
+    yield from check_permissions(directory, options, users)
 
 
 def _filesystem(path: Path) -> Iterator[Finding]:
@@ -90,6 +98,8 @@ def _space(path: Path) -> Iterator[Finding]:
     if free < min(total / 10, 1024 * _MIB):
         level: Level = "problem" if free < min(total / 100, 100 * _MIB) else "warning"
         yield Finding(level, f"Only {free // _MIB:,} MiB of {total // _MIB:,} MiB are free.", fix)
+    if sys.platform == "win32":  # It has no inodes to run out of.
+        return
     usage = os.statvfs(path)
     if usage.f_favail < min(usage.f_files / 10, 100_000):
         level = "problem" if usage.f_favail < 1000 else "warning"
@@ -98,7 +108,7 @@ def _space(path: Path) -> Iterator[Finding]:
 
 def _inotify(path: Path) -> Iterator[Finding]:
     if sys.platform != "linux":
-        yield Finding("skipped", "Only Linux has inotify. Workers here poll.")
+        yield Finding("skipped", "Only Linux has inotify. Workers here use watchdog.")
         return
     from inotify_simple import INotify, flags
 

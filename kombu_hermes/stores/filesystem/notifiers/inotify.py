@@ -1,24 +1,19 @@
-"""inotify, where there is any."""
+"""Linux, through inotify."""
 
 import logging
 import os
 import select
-import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 from kombu_hermes import native
+from kombu_hermes.stores.filesystem.notifiers.base import News, Notifier
 
 logger = logging.getLogger("kombu_hermes")
 
 # From inotify(7).
-_CLOSE_WRITE, _MOVED_TO, _MOVE_SELF, _OVERFLOW, _IGNORED = 0x8, 0x80, 0x800, 0x4000, 0x8000
+_CLOSE_WRITE, _MOVED_TO, _CREATE, _MOVE_SELF, _OVERFLOW, _IGNORED = 0x8, 0x80, 0x100, 0x800, 0x4000, 0x8000
+_EVENTS = _CLOSE_WRITE | _MOVED_TO | _CREATE | _MOVE_SELF
 _BUFFER = 65536
-
-
-class News(NamedTuple):
-    arrived: list[tuple[int, str]]  # The watch, and the name of a file.
-    ended: list[int]  # Watches whose directory has gone.
-    overflowed: bool
 
 
 def _import_inotify() -> Any:
@@ -33,22 +28,21 @@ def _import_inotify() -> Any:
     return inotify_simple
 
 
-class Notifier:
-    """Reports the files that arrive in watched directories. Opens its descriptor on first use."""
+class InotifyNotifier(Notifier):
+    """One inotify instance, with a watch for each directory."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
-        self._warned = sys.platform != "linux"  # Elsewhere, polling is no news.
+        self._warned = False
 
     def fileno(self) -> int | None:
         return self._descriptor
 
-    def watch(self, directory: str) -> int | None:
-        """The watch's number, or None if the caller has to poll."""
+    def watch(self, directory: str, root: str) -> int | None:
         try:
             if self._descriptor is None:
                 self._open()
-            return int(self._inotify.add_watch(directory, _CLOSE_WRITE | _MOVED_TO | _MOVE_SELF))
+            return int(self._inotify.add_watch(directory, _EVENTS))
         except (ImportError, AttributeError, OSError) as error:
             if not self._warned:
                 self._warned = True
@@ -71,7 +65,6 @@ class Notifier:
             return  # It ended with its directory.
 
     def read(self) -> News | None:
-        """Never waits."""
         if self._descriptor is None:
             return None
         events = []
@@ -82,8 +75,12 @@ class Notifier:
         except BlockingIOError:
             if not events:
                 return None
+        arrived = [(event.wd, event.name) for event in events if event.mask & (_MOVED_TO | _CLOSE_WRITE)]
+        if len(arrived) == len(events):
+            return News(arrived)
         return News(
-            [(event.wd, event.name) for event in events if event.name],
+            arrived,
+            [(event.wd, event.name) for event in events if event.mask & _CREATE],
             [event.wd for event in events if event.mask & (_IGNORED | _MOVE_SELF)],
             any(event.mask & _OVERFLOW for event in events),
         )

@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ import rich.box
 import rich.console
 import rich.table
 
-from benchmarks import rst, runner, tables
+from benchmarks import plan, rst, runner, tables
 from benchmarks.contenders import CONTENDERS
 from benchmarks.results import Results, describe_machine
 from benchmarks.scenarios import SCENARIOS
@@ -28,6 +29,13 @@ _DIRECTORY = click.Path(exists=True, file_okay=False, writable=True, resolve_pat
 )
 @click.option("--quick", is_flag=True, help="One tiny round, to see that it works.")
 @click.option("--rounds", type=click.IntRange(min=1), help="Instead of each scenario's own number.")
+@click.option(
+    "--minutes",
+    type=click.FloatRange(min=0),
+    default=17,
+    show_default=True,
+    help="Repeat only what fits in this time.",
+)
 @click.option("--directory", type=_DIRECTORY, default=tempfile.gettempdir(), help="Where queues on disk go.")
 @click.option("--save", type=_NEW_FILE, help="Write the results as JSON, after each trial.")
 @click.option("--load", type=_FILE, help="Measure nothing, and report on this JSON.")
@@ -40,6 +48,7 @@ def main(
     brokers: tuple[str, ...],
     quick: bool,
     rounds: int | None,
+    minutes: float,
     directory: Path,
     save: Path | None,
     load: Path | None,
@@ -51,7 +60,11 @@ def main(
         raise click.UsageError("--load goes only with --rst and --svg")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the trial is cleaned up.
     try:
-        results = Results.load(load) if load else _measure(scenarios, brokers, quick, rounds, directory, save)
+        results = (
+            Results.load(load)
+            if load
+            else _measure(scenarios, brokers, quick, rounds, minutes, directory, save)
+        )
         _show(results)
         for page in pages:
             rst.update(page, results)
@@ -69,6 +82,7 @@ def _measure(
     brokers: tuple[str, ...],
     quick: bool,
     rounds: int | None,
+    minutes: float,
     directory: Path,
     save: Path | None,
 ) -> Results:
@@ -81,16 +95,16 @@ def _measure(
         else:
             click.echo(f"Leaving out {name}: {CONTENDERS[name].needs} is not installed", err=True)
     chosen = [each for each in SCENARIOS.values() if each.name in scenarios or not scenarios]
-    trials = list(runner.plan(chosen, installed, rounds or (1 if quick else None)))
-    if not trials:
+    if not any(name in installed for each in chosen for name in each.brokers):
         raise click.UsageError("None of these scenarios runs on these brokers")
-    results = Results(describe_machine(directory), quick)
-    for number, (scenario, contender) in enumerate(trials, 1):
-        outcome = runner.run(scenario, contender, scenario.quick_size if quick else scenario.size, directory)
-        results.outcomes.append(outcome)
+    results, started = Results(describe_machine(directory), quick), time.monotonic()
+    for group, contender in plan.trials(chosen, installed, rounds or (1 if quick else None), minutes * 60):
+        outcome = runner.run(group[0], contender, group[0].quick_size if quick else group[0].size, directory)
+        results.outcomes += [plan.share_of(each, outcome) for each in group]
         figures = ", ".join(f"{name} {tables.number(value)}" for name, value in outcome.figures.items())
-        progress = f"[{number}/{len(trials)}] {scenario.name} on {contender.name} ({outcome.seconds:.1f} s)"
-        click.echo(f"{progress}: {figures if outcome.error is None else 'FAILED ' + outcome.error}", err=True)
+        trial = f"{' and '.join(each.name for each in group)} on {contender.name} ({outcome.seconds:.1f} s)"
+        said = figures if outcome.error is None else f"FAILED {outcome.error}"
+        click.echo(f"[{(time.monotonic() - started) / 60:.1f} min] {trial}: {said}", err=True)
         if save:
             results.save(save)
     return results

@@ -4,7 +4,7 @@ import importlib.util
 from dataclasses import dataclass, field
 from typing import Any
 
-STOCK = "redis"
+STOCK, HUEY, NO_BROKER = "redis", "huey", "no-broker"
 
 # At kombu's default of a second, a polling transport's worker would be timed asleep.
 _POLL = {"polling_interval": 0.01}
@@ -24,6 +24,10 @@ class Contender:
     needs: str | None = None
     #: Its queue gets slower as it grows, or it is slow throughout: it gets no more messages than this.
     most_messages: int | None = None
+    #: It is only there for scale, and its runs would take time from the others.
+    most_rounds: int | None = None
+    #: For a queue that is not Celery: what measures it, in place of each scenario's own function.
+    functions: dict[str, str] = field(default_factory=dict)
     redis_fsync: bool = False
     ledger: bool = False
 
@@ -36,6 +40,7 @@ class Contender:
         return "{redis}" in f"{self.url} {self.backend}" or self.name == "floor-redis"
 
 
+_SLOW: dict[str, Any] = {"most_messages": 1000, "most_rounds": 1}
 _DISK, _REDIS = "hermes://{disk}", "redis://{redis}"
 
 CONTENDERS = {
@@ -45,11 +50,13 @@ CONTENDERS = {
         Contender("hermes-redis", "hermes-redis://", "hermes-redis://{redis}"),
         Contender(STOCK, "redis://", _REDIS, backend=_REDIS),
         Contender("redis-plus", "celery-redis-plus", "valkey://{redis}", needs="celery_redis_plus"),
-        Contender("filesystem", "filesystem://", "filesystem://", _FOLDERS | _POLL, most_messages=1000),
+        Contender("filesystem", "filesystem://", "filesystem://", _FOLDERS | _POLL, **_SLOW),
         # It passes its options to SQLAlchemy, so ``trial`` sets its polling interval another way.
+        Contender("sqlite", "sqla+sqlite://", "sqla+sqlite:///{disk}/db", needs="sqlalchemy", **_SLOW),
         Contender(
-            "sqlite", "sqla+sqlite://", "sqla+sqlite:///{disk}/db", needs="sqlalchemy", most_messages=1000
+            HUEY, "Huey on SQLite", "", needs="huey", functions={"delay": "rival:send", "tasks": "rival:run"}
         ),
+        Contender(NO_BROKER, "Celery with no broker", "no-broker://", needs="benchmarks.measure.no_broker"),
         Contender("memory", "memory://", "memory://"),
         Contender("floor-disk", "floor: system calls", "memory://"),
         Contender("floor-redis", "floor: Redis commands", "memory://"),

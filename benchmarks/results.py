@@ -17,7 +17,7 @@ import psutil
 from benchmarks.trial import Figures
 
 _FORMAT = 1
-_PACKAGES = ("kombu-hermes", "celery", "kombu", "redis", "hiredis", "celery-redis-plus", "SQLAlchemy")
+_PACKAGES = ("kombu-hermes", "celery", "kombu", "redis", "hiredis", "celery-redis-plus", "huey", "SQLAlchemy")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def update(path: Path, results: Results) -> None:
             parts.append(_directive(tables.headline(results)))
         else:
             parts.append(textwrap.fill(f"Measured on {results.machine}", 110, break_on_hyphens=False) + "\n")
-            parts += map(_directive, tables.all_tables(results))
+            parts += map(_directive, tables.figures(results))
         return "\n".join([block[1], *parts, block[3]])
 
     text, count = _BLOCK.subn(fill, path.read_text("utf-8"))

@@ -9,46 +9,36 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.contenders import CONTENDERS, Contender
+from benchmarks.contenders import Contender
 from benchmarks.measure.meters import Invalid, wait_until
 from benchmarks.results import Outcome
 from benchmarks.scenarios import Scenario
 from benchmarks.trial import Figures, Trial
 
 _CHECKOUT = Path(__file__).parent.parent
-_TRIAL_SECONDS = 900
-
-
-def plan(
-    scenarios: Sequence[Scenario], brokers: Collection[str], rounds: int | None
-) -> Iterator[tuple[Scenario, Contender]]:
-    """The brokers take turns, and each round starts with another one, so that drift falls on all alike."""
-    for scenario in scenarios:
-        chosen = [CONTENDERS[name] for name in scenario.brokers if name in brokers]
-        for number in range(rounds or scenario.rounds):
-            for offset in range(len(chosen)):
-                yield scenario, chosen[(number + offset) % len(chosen)]
+_TRIAL_SECONDS = 420
 
 
 def run(scenario: Scenario, contender: Contender, size: int, parent: Path | None) -> Outcome:
     size = min(size, contender.most_messages or size)
     started = time.monotonic()
+    function = contender.functions.get(scenario.name, scenario.function)
     figures, error = {}, None
     with contextlib.ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-", dir=parent))
         try:
             port, pid = _start_redis(stack, contender, directory) if contender.uses_redis else (None, None)
-            figures = _measure(scenario, Trial(contender.name, size, directory, port, pid))
+            figures = _measure(function, Trial(contender.name, size, directory, port, pid))
         except (Invalid, subprocess.TimeoutExpired) as failure:
             error = str(failure)
     return Outcome(scenario.name, contender.name, size, time.monotonic() - started, figures, error)
 
 
-def _measure(scenario: Scenario, trial: Trial) -> Figures:
-    command = [sys.executable, "-m", "benchmarks.measure", scenario.function]
+def _measure(function: str, trial: Trial) -> Figures:
+    command = [sys.executable, "-m", "benchmarks.measure", function]
     with _running(command, trial.path("log"), trial.environment()) as process:
         if process.wait(_TRIAL_SECONDS):
             raise Invalid(trial.path("log").read_text(errors="replace")[-3000:].strip())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from benchmarks.contenders import HUEY, NO_BROKER
+
 
 class Metric(NamedTuple):
     label: str
@@ -20,6 +22,12 @@ METRICS = {
     "control": Metric("Slowest ping", "ms"),
     "round_trip": Metric("One task", "ms"),
     "chord": Metric("Chord of four", "ms"),
+    "single_cpu": Metric("CPU per task, one by one", "µs"),
+    "backlog_cpu": Metric("CPU per task, in a backlog", "µs"),
+    "other_key": Metric("Another key's p50", "ms"),
+    "freed_slot": Metric("Freed slot's p99", "ms"),
+    "rate_error": Metric("Error", "%"),
+    "burst": Metric("Most in one second", "starts"),
 }
 
 
@@ -34,22 +42,41 @@ class Scenario:
     size: int
     quick_size: int
     rounds: int = 3
+    #: Scenarios with one function share each trial. This one's figures are those named ``part:metric``.
+    part: str = ""
+    #: If set, it runs after all other scenarios, and this much of the time limit is kept for it.
+    closing_seconds: int = 0
 
 
+_OURS = ("hermes", "hermes-redis")
 _EVENTED = ("hermes", "hermes-redis", "redis", "redis-plus")
 _ALL = (*_EVENTED, "filesystem", "sqlite")
 _FLOORS = ("memory", "floor-disk", "floor-redis")
+_GAP = (HUEY, NO_BROKER)
+_PUBLISH_AND_DRAIN = ("messages:publish_and_drain", _ALL + _FLOORS, 4000, 200, 5)
+_HOT_KEY = ("limits:hot_key", _OURS, 50_000, 500, 1)
 _BACKLOG = "Drain from a backlog of {:,} tasks"
 
 SCENARIOS = {
     each.name: each
     for each in (
-        Scenario("publish", "kombu publish, {:,} messages", "messages:publish", _ALL + _FLOORS, 5000, 200, 5),
+        Scenario("publish", "kombu publish, {:,} messages", *_PUBLISH_AND_DRAIN, part="publish"),
+        Scenario("drain", "kombu drain and ack, {:,} messages", *_PUBLISH_AND_DRAIN, part="drain"),
         Scenario(
-            "drain", "kombu drain and ack, {:,} messages", "messages:drain", _ALL + _FLOORS, 5000, 200, 5
+            "batch",
+            "kombu publish in batches, {:,} messages",
+            "messages:batch",
+            (*_OURS, "redis", "floor-disk"),
+            4000,
+            200,
+            5,
         ),
-        Scenario("tasks", "{:,} no-op tasks on a prefork worker", "tasks:throughput", _ALL, 4000, 200, 5),
-        Scenario("latency", "Idle latency of {:,} tasks", "tasks:latency", _ALL, 300, 20, 7),
+        Scenario(
+            "delay", "A loop of {:,} calls of delay()", "sending:loop", (*_OURS, "redis", *_GAP), 3000, 100
+        ),
+        Scenario("delay-many", "delay_many with {:,} calls", "sending:many", _OURS, 3000, 100),
+        Scenario("tasks", "{:,} no-op tasks on a worker", "tasks:throughput", _ALL + _GAP, 4000, 200, 5),
+        Scenario("latency", "Idle latency of {:,} tasks", "tasks:latency", _ALL, 300, 20, 5),
         Scenario(
             "bare-latency",
             "Idle latency of {:,} bare SADD or LPUSH commands",
@@ -57,14 +84,22 @@ SCENARIOS = {
             ("hermes-redis", "redis"),
             300,
             20,
-            7,
+            2,
         ),
-        Scenario("idle", "A worker that idles for {:,} s", "footprint:idle", _EVENTED, 10, 1),
+        Scenario("idle", "A worker that idles for {:,} s", "footprint:idle", _EVENTED, 5, 1),
+        Scenario("one-worker", "One worker on one queue, {:,} tasks", "crowds:one_worker", _OURS, 3000, 100),
         Scenario(
-            "delayed", "Worker growth with {:,} delayed tasks", "footprint:delayed", _EVENTED, 50_000, 200, 1
+            "workers", "16 workers on one queue, {:,} tasks", "crowds:many_workers", ("hermes",), 3000, 100
+        ),
+        Scenario("queues", "One worker on 500 queues, {:,} tasks", "crowds:many_queues", _OURS, 3000, 100),
+        Scenario("quiet-key", "A held key with no line, and then a short one", *_HOT_KEY, part="short"),
+        Scenario("hot-key", "A held key with {:,} tasks blocked", *_HOT_KEY, part="long"),
+        Scenario("rate", "A Rate of 10/s on three workers, {:,} tasks", "limits:rate", _OURS, 60, 12, 1),
+        Scenario(
+            "delayed", "Worker growth with {:,} delayed tasks", "footprint:delayed", _EVENTED, 20_000, 200, 1
         ),
         Scenario(
-            "competing", "Eight consumers on {:,} messages", "messages:competing", _EVENTED, 10_000, 400
+            "competing", "Eight consumers on {:,} messages", "messages:competing", _EVENTED, 6000, 400, 1
         ),
         Scenario(
             "fsync",
@@ -75,12 +110,16 @@ SCENARIOS = {
             20,
         ),
         Scenario(
+            "fsync-batch", "The cost of fsync: a batch of {:,}", "messages:batch", ("hermes-fsync",), 1000, 20
+        ),
+        Scenario(
             "results",
             "Median of {:,} round trips through a result backend",
             "tasks:results",
             ("hermes", "hermes-mixed", "redis"),
             100,
             5,
+            2,
         ),
         Scenario(
             "ledger",
@@ -89,8 +128,8 @@ SCENARIOS = {
             ("hermes", "hermes-ledger"),
             2000,
             100,
+            1,
         ),
-        # Last, since the filesystem is busy for a while after a million files are deleted.
         Scenario("backlog-small", _BACKLOG, "backlog:drain", ("hermes", "redis", "filesystem"), 1000, 100),
         Scenario(
             "backlog-flushed",
@@ -100,7 +139,16 @@ SCENARIOS = {
             1000,
             100,
         ),
-        Scenario("backlog-medium", _BACKLOG, "backlog:drain", ("hermes",), 100_000, 500, 1),
-        Scenario("backlog-large", _BACKLOG, "backlog:work_then_drain", ("hermes",), 1_000_000, 5000, 1),
+        # Last, since the filesystem is busy for a while after so many files are deleted.
+        Scenario(
+            "backlog-large",
+            _BACKLOG,
+            "backlog:work_then_drain",
+            ("hermes",),
+            1_000_000,
+            5000,
+            1,
+            closing_seconds=130,
+        ),
     )
 }

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from benchmarks.contenders import CONTENDERS, STOCK
+from benchmarks.contenders import CONTENDERS, HUEY, NO_BROKER, STOCK
 from benchmarks.results import Results
 from benchmarks.scenarios import METRICS, SCENARIOS, Scenario
 from benchmarks.targets import TARGETS
@@ -11,6 +11,7 @@ from benchmarks.targets import TARGETS
 HEADLINES = [
     ("Publish, messages/s", "publish", "rate"),
     ("Drain and ack, messages/s", "drain", "rate"),
+    ("delay(), tasks/s", "delay", "rate"),
     ("No-op tasks/s", "tasks", "rate"),
     ("Idle latency p50, ms", "latency", "p50"),
     ("Worker growth with delayed tasks, MB", "delayed", "growth"),
@@ -27,13 +28,23 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
 
 
+def figures(results: Results) -> list[Table]:
+    """What the docs show."""
+    tables = []
+    for each in SCENARIOS.values():
+        if results.of(each.name):
+            tables.append(_scenario(results, each))
+        if each.name == "tasks":
+            tables.append(_gap_to_huey(results))
+    return [table for table in tables if table.rows]
+
+
 def all_tables(results: Results) -> list[Table]:
-    tables = [_scenario(results, each) for each in SCENARIOS.values() if results.of(each.name)]
-    return [table for table in (*tables, _targets(results)) if table.rows]
+    return [table for table in (*figures(results), _targets(results)) if table.rows]
 
 
 def headline(results: Results) -> Table:
-    brokers = ("hermes", "hermes-redis", STOCK)
+    brokers = ("hermes", "hermes-redis", STOCK, HUEY)
     rows = []
     for label, scenario, metric in HEADLINES:
         medians = [results.median(scenario, broker, metric) for broker in brokers]
@@ -70,6 +81,32 @@ def _scenario(results: Results, scenario: Scenario) -> Table:
 def _spread(results: Results, scenario: Scenario, broker: str, metric: str) -> str:
     values = results.values(scenario.name, broker, metric)
     return f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+
+
+def _gap_to_huey(results: Results) -> Table:
+    rows = []
+    for label, scenario in (("Sending", "delay"), ("Running", "tasks")):
+        huey, celery, whole = (results.median(scenario, each, "cpu") for each in (HUEY, NO_BROKER, "hermes"))
+        if huey and celery and whole and whole > huey:
+            share = (celery - huey) / (whole - huey)
+            rows.append(
+                [
+                    label,
+                    *map(number, (huey, whole, celery, whole - celery)),
+                    f"{share:.0%}",
+                    f"{1 - share:.0%}",
+                ]
+            )
+    header = [
+        "",
+        "Huey",
+        "Celery on hermes://",
+        "Of which Celery's",
+        "Of which ours",
+        "Celery's share of the gap",
+        "Our share",
+    ]
+    return Table("The gap to Huey, in µs of CPU time for each task", header, rows)
 
 
 def _targets(results: Results) -> Table:

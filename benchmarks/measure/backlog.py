@@ -1,5 +1,6 @@
 """A deep queue."""
 
+import math
 import os
 import time
 import uuid
@@ -13,6 +14,7 @@ from benchmarks.trial import Figures, Trial
 from kombu_hermes.stores.filesystem import index, names
 
 _PINGS = 20
+_LINKS_TO_A_FILE = 1000
 
 
 def drain(trial: Trial) -> Figures:
@@ -28,7 +30,8 @@ def flush_then_drain(trial: Trial) -> Figures:
 
 
 def work_then_drain(trial: Trial) -> Figures:
-    _fill(trial)
+    _fill(trial, distinct=index.CAPACITY + trial.size // 20)
+    os.sync()
     waits: list[float] = []
     with Worker(trial) as worker:
 
@@ -60,10 +63,13 @@ def _drain(trial: Trial) -> Figures:
     return cost.per(count)
 
 
-def _fill(trial: Trial) -> None:
+def _fill(trial: Trial, distinct: float = math.inf) -> None:
+    """Past ``distinct``, most messages are hard links, which are far quicker to make and to delete.
+
+    Those are listed and never read. If one were, the tally would show a repeat.
+    """
     if trial.broker != "hermes":
-        for number in range(trial.size):
-            app.mark.delay(number)
+        app.fill()
         return
     # Celery would take minutes over a million, so it writes one task, and that is copied.
     placeholder = "the task's number"
@@ -72,8 +78,14 @@ def _fill(trial: Trial) -> None:
     template, directory = original.read_bytes(), f"{original.parent}/"
     original.unlink()
     head, tail = template.split(f'"{placeholder}"'.encode())
+    written = ""
     for number in range(trial.size):
+        path = directory + names.message_name(time.time())
+        if number > distinct and number % _LINKS_TO_A_FILE:
+            os.link(written, path)
+            continue
+        written = path
         body = (b"%b%d%b" % (head, number, tail)).replace(task_id, str(uuid.uuid4()).encode())
-        descriptor = os.open(directory + names.message_name(time.time()), os.O_WRONLY | os.O_CREAT, 0o666)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
         os.write(descriptor, body)
         os.close(descriptor)

@@ -1,6 +1,5 @@
 """What a worker costs while it waits."""
 
-import time
 from typing import Any
 
 import redis
@@ -8,9 +7,10 @@ import redis
 from benchmarks.contenders import STOCK
 from benchmarks.measure import app
 from benchmarks.measure.messages import QUEUE
-from benchmarks.measure.meters import Invalid, cpu_seconds
+from benchmarks.measure.meters import Invalid
 from benchmarks.measure.worker import Worker
 from benchmarks.trial import Figures, Trial
+from celery_hermes import delay_many
 from kombu_hermes.broker import Broker
 
 _COUNTDOWN = 1800  # Within the visibility timeout of redis://, which would otherwise deliver each again.
@@ -19,20 +19,18 @@ _COUNTDOWN = 1800  # Within the visibility timeout of redis://, which would othe
 def idle(trial: Trial) -> Figures:
     with Worker(trial) as worker:
         worker.warm_up()
-        time.sleep(trial.size / 10)
-        cpu, started = cpu_seconds(worker.pids), time.monotonic()
-        time.sleep(trial.size)
-        share = (cpu_seconds(worker.pids) - cpu) / (time.monotonic() - started)
+        idle_cpu = worker.idle_cpu(trial.size)
         worker.catch_up("alive")
-        return {"idle_cpu": share * 1000, "memory": worker.peak_megabytes()}
+        figures = {"idle_cpu": idle_cpu, "memory": worker.peak_megabytes()}
+        worker.kill()
+    return figures
 
 
 def delayed(trial: Trial) -> Figures:
     with Worker(trial) as worker:
         worker.warm_up()
         before = worker.megabytes()
-        for number in range(trial.size):
-            app.mark.apply_async((number,), countdown=_COUNTDOWN)
+        delay_many(app.mark, ((number,) for number in range(trial.size)), countdown=_COUNTDOWN)
         worker.catch_up("last")
         growth = worker.megabytes() - before
         worker.wait_until(lambda: _count_waiting(trial) <= trial.size, "the last ack")

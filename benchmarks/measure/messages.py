@@ -15,8 +15,11 @@ from benchmarks.measure.meters import Cost, Invalid, cpu_seconds, wait_until
 from benchmarks.measure.tally import Tally
 from benchmarks.trial import Figures, Trial
 
+Send = Callable[[Producer, str, int], None]
+
 QUEUE = "celery"
 PREFETCH = 64
+_BATCH = 1000
 _CONSUMERS = 8
 _WARM_UP = 100
 _TEXT = "x" * 100
@@ -24,24 +27,30 @@ _NUMBER_OF = operator.itemgetter("number")
 
 
 def publish(trial: Trial) -> Figures:
-    cost = Cost()
-    _round_trip(trial, publishing=cost, draining=Cost())
-    return cost.per(trial.size)
+    return _round_trip(trial, _send)[0].per(trial.size)
 
 
-def drain(trial: Trial) -> Figures:
-    cost = Cost()
-    _round_trip(trial, publishing=Cost(), draining=cost)
-    return cost.per(trial.size)
+def publish_and_drain(trial: Trial) -> Figures:
+    costs = zip(("publish", "drain"), _round_trip(trial, _send), strict=True)
+    return {f"{part}:{name}": value for part, cost in costs for name, value in cost.per(trial.size).items()}
 
 
-def _round_trip(trial: Trial, publishing: Cost, draining: Cost) -> None:
-    tally = Tally(trial.path("tally"), trial.size)
+def batch(trial: Trial) -> Figures:
+    def send(producer: Producer, queue: str, count: int) -> None:
+        with producer.batch(max_size=_BATCH):
+            _send(producer, queue, count)
+
+    return _round_trip(trial, send)[0].per(trial.size)
+
+
+def _round_trip(trial: Trial, send: Send) -> tuple[Cost, Cost]:
+    """What publishing cost, and what draining did."""
+    tally, publishing, draining = Tally(trial.path("tally"), trial.size), Cost(), Cost()
     with connect(trial) as connection:
-        warm_up(trial, connection)
+        warm_up(trial, connection, send)
         producer = _producer(connection, QUEUE)
         with publishing.timing(trial):
-            _send(producer, QUEUE, trial.size)
+            send(producer, QUEUE, trial.size)
         with draining.timing(trial):
             consume(connection, QUEUE, trial.size, tally)
     tally.check()
@@ -54,6 +63,7 @@ def _round_trip(trial: Trial, publishing: Cost, draining: Cost) -> None:
         with draining.timing(trial):
             bodies = floor.take_all(PREFETCH)
         floors.check(bodies, trial.size)
+    return publishing, draining
 
 
 def competing(trial: Trial) -> Figures:
@@ -99,9 +109,9 @@ def connect(trial: Trial) -> Connection:
     return Connection(trial.url, transport_options=trial.options)
 
 
-def warm_up(trial: Trial, connection: Connection) -> None:
+def warm_up(trial: Trial, connection: Connection, send: Send | None = None) -> None:
     """Imports, connections and Lua scripts are not what is timed."""
-    _send(_producer(connection, "warm-up"), "warm-up", _WARM_UP)
+    (send or _send)(_producer(connection, "warm-up"), "warm-up", _WARM_UP)
     consume(connection, "warm-up", _WARM_UP, Tally(trial.path("warm-up"), _WARM_UP)).cancel()
 
 

@@ -1,6 +1,7 @@
 """Clocks, and waiting."""
 
 import contextlib
+import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -35,9 +36,15 @@ class Cost:
         return {"rate": count / self.seconds, "cpu": self.cpu / count * 1e6}
 
 
-def wait_until(condition: Callable[[], object], what: str, timeout: float = 240) -> None:
+def percentiles(seconds: Iterable[float]) -> tuple[float, float]:
+    """The p50 and the p99, in milliseconds."""
+    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
+    return cuts[49] * 1000, cuts[98] * 1000
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 240, pause: float = 0.02) -> None:
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             raise Invalid(f"Waited {timeout} s for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import random
 import sqlite3
 import statistics
 import time
@@ -13,22 +12,22 @@ from typing import Any
 import redis
 from celery import chord
 
-from benchmarks.contenders import STOCK
+from benchmarks.contenders import NO_BROKER, STOCK
 from benchmarks.measure import app
 from benchmarks.measure.app import tally
 from benchmarks.measure.messages import QUEUE, check_empty
-from benchmarks.measure.meters import Invalid, cpu_seconds
+from benchmarks.measure.meters import Invalid, percentiles
+from benchmarks.measure.tally import time_arrivals, time_work
 from benchmarks.measure.worker import Worker
 from benchmarks.trial import Figures, Trial
 from kombu_hermes import Emitter
 
 _SHARED_QUEUE = "hermes"
-_GAP_SECONDS = (0.005, 0.015)
 
 
 def throughput(trial: Trial) -> Figures:
-    for number in range(trial.size):
-        app.mark.delay(number)
+    if trial.broker != NO_BROKER:  # That one's worker fills its own memory.
+        app.fill()
     return _work_off(trial)
 
 
@@ -46,18 +45,11 @@ def handled(trial: Trial) -> Figures:
 
 
 def _work_off(trial: Trial, feature: str = "") -> Figures:
-    """The first tenth of the tasks warms the worker up."""
-    skipped = trial.size // 10
     with Worker(trial, feature) as worker:
-        pids = [trial.redis_pid, *worker.pids]
-        worker.wait_until(lambda: tally.arrived() >= skipped, "the first tasks")
-        cpu, left = cpu_seconds(pids), trial.size - tally.arrived()
-        worker.wait_until(tally.is_complete, "every task")
-        cpu = cpu_seconds(pids) - cpu
+        figures = time_work(tally, [trial.redis_pid, *worker.pids], worker.wait_until)
     tally.check()
     check_empty(trial)
-    times = sorted(tally.times)[skipped:]
-    return {"rate": (len(times) - 1) / (times[-1] - times[0])} | ({"cpu": cpu / left * 1e6} if left else {})
+    return figures
 
 
 def latency(trial: Trial) -> Figures:
@@ -83,18 +75,11 @@ def _as_php_writes(type: str, payload: object) -> str:
 
 
 def _time_arrivals(trial: Trial, send: Callable[[int], object], feature: str = "") -> Figures:
-    gaps, sent = random.Random(0), []
     with Worker(trial, feature) as worker:
         worker.warm_up()
-        for number in range(trial.size):
-            time.sleep(gaps.uniform(*_GAP_SECONDS))  # Uneven, so as not to keep step with a poller.
-            sent.append(time.monotonic())
-            send(number)
-        worker.wait_until(tally.is_complete, "every task")
-    tally.check()
-    waits = [(arrived - left) * 1000 for left, arrived in zip(sent, tally.times, strict=True)]
-    percentiles = statistics.quantiles(waits, n=100, method="inclusive")
-    return {"p50": percentiles[49], "p99": percentiles[98]}
+        p50, p99 = percentiles(time_arrivals(tally, send, worker.wait_until))
+        worker.kill()
+    return {"p50": p50, "p99": p99}
 
 
 def results(trial: Trial) -> Figures:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import docutils.core
 import pytest
 
-from benchmarks import rst, runner, tables
+from benchmarks import plan, rst, tables
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure.meters import Invalid
 from benchmarks.measure.tally import Tally
@@ -53,14 +53,36 @@ def test_a_lost_or_repeated_message_spoils_a_trial(tmp_path):
 
 
 def test_each_round_starts_with_another_broker():
-    plan = runner.plan([SCENARIOS["publish"]], ["hermes", "redis"], 2)
-    assert [contender.name for _, contender in plan] == ["hermes", "redis", "redis", "hermes"]
+    trials = plan.trials([SCENARIOS["publish"]], ["hermes", "redis"], 2, 60)
+    assert [contender.name for _, contender in trials] == ["hermes", "redis", "redis", "hermes"]
+
+
+@pytest.mark.parametrize(("spare", "repeats"), [(0, []), (110, ["publish", "tasks", "publish"])])
+def test_every_scenario_runs_once_and_is_repeated_only_within_the_time(spare, repeats):
+    scenarios = [SCENARIOS[name] for name in ("backlog-large", "publish", "drain", "tasks")]
+    ran = []
+    seconds = scenarios[0].closing_seconds + spare
+    for group, _ in plan.trials(scenarios, ["hermes"], None, seconds, clock=lambda: 20 * len(ran)):
+        ran.append(group[0].name)
+    assert ran == ["publish", "tasks", *repeats, "backlog-large"]
+
+
+def test_scenarios_that_share_a_trial_each_get_their_own_figures():
+    outcome = Outcome("publish", "hermes", 10, 1, {"publish:rate": 1, "drain:rate": 2}, None)
+    assert plan.share_of(SCENARIOS["drain"], outcome) == Outcome("drain", "hermes", 10, 1, {"rate": 2}, None)
+
+
+def test_the_gap_to_huey_is_split_at_what_celery_costs_with_no_broker():
+    costs = {"huey": 100, "no-broker": 400, "hermes": 500}
+    outcomes = [Outcome("tasks", broker, 10, 1, {"cpu": cpu}, None) for broker, cpu in costs.items()]
+    _, gap = tables.figures(Results("a machine", False, outcomes))
+    assert gap.rows == [["Running", "100", "500", "400", "100", "75%", "25%"]]
 
 
 def test_targets_are_judged_on_medians():
-    figures, targets = tables.all_tables(publishing(hermes=[100, 300, 900], hermes_redis=[140], redis=[100]))
+    figures, targets = tables.all_tables(publishing(hermes=[100, 300, 900], hermes_redis=[130], redis=[100]))
     assert figures.rows[0] == ["hermes://", "3", "300 (100 to 900)", "3.00×"]
-    assert [row[-2:] for row in targets.rows] == [["3.00×", "met"], ["1.40×", "missed"]]
+    assert [row[-2:] for row in targets.rows] == [["3.00×", "met"], ["1.30×", "missed"]]
 
 
 def test_one_failed_run_leaves_a_broker_without_a_figure():
@@ -77,6 +99,7 @@ def test_tables_replace_only_what_is_between_the_markers(tmp_path):
     text = docutils.core.publish_doctree(page.read_text(), settings_overrides={"halt_level": 2}).astext()
     assert text.startswith("Before") and text.endswith("After")
     assert text.count("5,678") == 2 and "1,234" not in text and "old" not in text
+    assert "Verdict" not in text
 
 
 def test_a_page_without_markers_is_refused(tmp_path):

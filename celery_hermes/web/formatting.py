@@ -1,5 +1,6 @@
 """What the templates use to write values and links."""
 
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,8 @@ from markupsafe import Markup, escape
 from celery_hermes.operations.text import fine_span, moment, plural, printable, span
 
 _UNKNOWN = "–"
+_TRACEBACK_HEADING = "Traceback (most recent call last):\n"
+_WORKER_FRAME = re.compile(r'  File "[^"\n]*[/\\](?:celery[/\\]app|celery_hermes)[/\\].*\n(?:    .*\n)*')
 
 
 def link(endpoint: str, query: Mapping[str, Any] | None = None, **parts: Any) -> str:
@@ -44,6 +47,7 @@ def install(environment: Environment) -> None:
         relative=_relative,
         plural=plural,
         exact=_exact,
+        split_traceback=_split_traceback,
     )
 
 
@@ -57,6 +61,16 @@ def _visible(value: Any) -> Any:
 def _exact(text: str) -> Markup:
     """For a form's value, which must come back as it went."""
     return escape(text.encode(errors="replace").decode())
+
+
+def _split_traceback(text: str) -> tuple[str, str]:
+    """The frames by which the worker reached the task's code, and the traceback without them."""
+    start = end = len(_TRACEBACK_HEADING)
+    while frame := _WORKER_FRAME.match(text, end):
+        end = frame.end()
+    if not (text.startswith(_TRACEBACK_HEADING) and text.startswith("  File ", end)):
+        return "", text
+    return text[start:end], text[:start] + text[end:]
 
 
 def _relative(seconds: float | None) -> str:

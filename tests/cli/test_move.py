@@ -11,8 +11,10 @@ from kombu_hermes import Message, SerializeError, StoreUnavailable
 from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.filesystem.store import FilesystemStore
 from kombu_hermes.stores.values import Failure, Item
+from kombu_hermes.transport.routing import revokes
 from tests.store_fixtures import each_backend
 from tests.support.processes import free_port
+from tests.support.project import close_pools
 from tests.support.waiting import wait_until
 
 
@@ -29,6 +31,12 @@ def before_put(monkeypatch):
         monkeypatch.setattr(FilesystemStore, "put_many", Store.put_many)
 
     return patch
+
+
+def revoke(queues, id):
+    app = queues.app()
+    app.control.revoke(id)
+    close_pools(app)
 
 
 def contents(queues):
@@ -291,3 +299,40 @@ def test_a_failed_rabbitrun_job_is_replayed_as_it_was_with_no_warning(queues_at,
     queues.put_bytes(body, "normal-failed")
     assert "Warning" not in queues.run("move", "-Q", "normal-failed", "--to-queue", "normal", "--yes").err
     assert rabbit.take("normal").body == body
+
+
+@each_backend("browser", "records", "handlers")
+def test_a_revoked_task_is_listed_as_such_wherever_it_is_moved(queues, other):
+    for id in ("revoked", "wanted"):
+        other.put(id, delay=3600)
+    revoke(other, "revoked")
+    for source, target in ((other, queues), (queues, other)):
+        revokes.forget(target.store.records, "revoked")
+        source.run("move", "--to-url", target.url, "--yes")
+        assert {id: row["revoked"] for id, row in contents(target).items()} == {
+            "revoked": True,
+            "wanted": False,
+        }
+    assert other.run("list").out.count(" revoked") == 1
+    assert "It will not run" in other.run("show", "revoked").out
+
+
+def test_a_worker_drops_a_task_that_was_revoked_before_its_move(disk, other, project):
+    project.write_app("@app.task(name='job')\ndef job(name): note(name)", other.url)
+    app = disk.app()
+    for name in ("revoked", "wanted"):
+        app.send_task("job", [name], task_id=name, countdown=0.5)
+    close_pools(app)
+    revoke(disk, "revoked")
+    disk.run("move", "--to-url", other.url, "--yes")
+    project.worker()
+    project.wait_until(lambda: project.notes() and other.tally("celery") == (0, 0, 0, 0))
+    assert project.notes() == ["wanted"]
+
+
+@each_backend(only={"sqs"})
+def test_a_revoked_task_is_not_moved_to_where_it_would_run(disk, queues):
+    disk.put("revoked", delay=600)
+    revoke(disk, "revoked")
+    assert "It is revoked" in disk.run("move", "--to-url", queues.url, "--yes", status=1).err
+    assert (disk.ids("delayed"), queues.tally()) == (["revoked"], (0, 0, 0, 0))

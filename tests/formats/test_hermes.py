@@ -22,6 +22,10 @@ ROWS = [
 ]
 
 
+def body_of(row):
+    return base64.b64decode(row["body_base64"]) if "body_base64" in row else row["body"].encode()
+
+
 def decode(body):
     return SHARED.decode(body, "hermes").message
 
@@ -43,7 +47,7 @@ def nested(depth):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["name"])
 def test_each_recorded_body_decodes_to_its_want(row):
-    body = base64.b64decode(row["body_base64"]) if "body_base64" in row else row["body"].encode()
+    body = body_of(row)
     if row["want"] is None:
         with pytest.raises(SerializeError):
             decode(body)

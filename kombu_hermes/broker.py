@@ -1,5 +1,6 @@
 """A broker URL, opened: the one way to a store for the transport, the emitter and the commands."""
 
+import dataclasses
 import os
 import pkgutil
 from collections.abc import Mapping
@@ -7,21 +8,22 @@ from typing import Any
 
 from kombu_hermes.errors import ConfigurationError, NotSupported, SerializeError
 from kombu_hermes.formats.base import Envelope, Extension, Outline
-from kombu_hermes.message import Message
+from kombu_hermes.message import Message, handled_message
 from kombu_hermes.options import Options
-from kombu_hermes.schemes import SCHEMES
+from kombu_hermes.schemes import SCHEMES, scheme_of, start_of
 from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
+from kombu_hermes.stores.php_only import PhpOnlyClaim
 from kombu_hermes.stores.shutdown import FileSignal
 from kombu_hermes.stores.values import Claim, Item, Stored
 from kombu_hermes.urls import hide_password, split_query
 
 
 def check_scheme(url: str) -> str:
-    scheme = url.partition("://")[0]
+    scheme = scheme_of(url)
     if scheme not in SCHEMES:
         raise ConfigurationError(
             f"{hide_password(url)!r} is not a kombu-hermes URL. This needs a broker URL such as "
-            f"hermes:///var/hermes, that starts with one of: {', '.join(name + '://' for name in SCHEMES)}"
+            f"hermes:///var/hermes, that starts with one of: {', '.join(map(start_of, SCHEMES))}"
         )
     return scheme
 
@@ -47,7 +49,9 @@ class Broker:
         self.store.close()
 
     def pack(self, queue: str, message: Message, extension: Extension | None = None) -> Item:
-        """Encode a message for a queue."""
+        """Encode a message for a queue. If it has no context, it takes that of the message being handled."""
+        if (parent := handled_message.get()) and not parent.context.is_blank and message.context.is_blank:
+            message = dataclasses.replace(message, context=parent.context)
         body = self.options.format_for(queue).encode(message, queue, extension)
         if oversize := self._oversize(body):
             raise SerializeError(oversize)
@@ -57,7 +61,10 @@ class Broker:
         """Decode what a store holds, or raise SerializeError."""
         if problem := stored.problem or self._oversize(stored.body):
             raise SerializeError(problem)
-        return self.options.format_for(stored.queue).decode(stored.body, stored.queue)
+        envelope = self.options.format_for(stored.queue).decode(stored.body, stored.queue)
+        if isinstance(stored, PhpOnlyClaim):
+            envelope.unsupported = envelope.unsupported or stored.reason
+        return envelope
 
     def skim(self, stored: Stored) -> Outline | None:
         """A quick look at a message. None if it takes ``unpack`` to tell."""

@@ -3,14 +3,46 @@
 import math
 import os
 import time
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import datetime, timezone
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kombu_hermes.errors import SerializeError
 
 _VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+
+
+class Context(Mapping[str, Any]):
+    """Laravel's Context, read-only. Its hidden entries are not among the keys, and are only passed on."""
+
+    def __init__(
+        self, values: Mapping[str, Any], serialized: dict[str, dict[str, str]] | None = None
+    ) -> None:
+        self._values = dict(values)
+        #: The entries as PHP wrote them, since plain data cannot say which class a value had.
+        self.serialized = serialized
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no entry at all, not even a hidden one."""
+        return not (self._values or self.serialized)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Context({self._values!r})"
+
+
+NO_CONTEXT = Context({})
 
 
 @dataclass(frozen=True, init=False)
@@ -23,6 +55,10 @@ class Message:
     created: float
     execute_at: float | None
     retries: int
+    if TYPE_CHECKING:
+        context: Context
+    else:  # ``replace`` keeps it, but ``asdict`` still gives the envelope's six fields and no hidden entry.
+        context: InitVar[Context] = NO_CONTEXT
 
     def __init__(
         self,
@@ -32,6 +68,7 @@ class Message:
         created: float | datetime | None = None,
         execute_at: float | datetime | None = None,
         retries: int = 0,
+        context: Mapping[str, Any] = NO_CONTEXT,
     ) -> None:
         self.__dict__.update(
             type=type,
@@ -40,6 +77,7 @@ class Message:
             created=time.time() if created is None else unix_seconds(created),
             execute_at=None if execute_at is None else unix_seconds(execute_at),
             retries=retries,
+            context=context if context is NO_CONTEXT or isinstance(context, Context) else Context(context),
         )
 
 

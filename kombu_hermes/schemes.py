@@ -11,6 +11,8 @@ from kombu.transport import TRANSPORT_ALIASES
 class Scheme(NamedTuple):
     store: str
     transport: str = "kombu_hermes.transport.transport:Transport"
+    #: The scheme is followed by ``+`` and another library's URL.
+    wraps_url: bool = False
 
 
 _REDIS = Scheme("kombu_hermes.stores.redis.store:RedisStore")
@@ -32,11 +34,26 @@ SCHEMES = {
     ),
     "laravel-redis": _LARAVEL,
     "laravel-rediss": _LARAVEL,
-    "laravel-sql": Scheme("kombu_hermes.stores.laravel_sql.store:LaravelSqlStore"),
+    "laravel-sql": Scheme(
+        "kombu_hermes.stores.laravel_sql.store:LaravelSqlStore",
+        "kombu_hermes.transport.sql:Transport",
+        wraps_url=True,
+    ),
     "hermes-kafka": Scheme(
         "kombu_hermes.stores.kafka.store:KafkaStore", "kombu_hermes.transport.transport:UncontrolledTransport"
     ),
 }
+
+
+def scheme_of(url: str) -> str:
+    scheme = url.partition("://")[0]
+    outer = scheme.partition("+")[0]
+    return outer if outer in SCHEMES and SCHEMES[outer].wraps_url else scheme
+
+
+def start_of(scheme: str) -> str:
+    return scheme + ("+" if SCHEMES[scheme].wraps_url else "://")
+
 
 TRANSPORT_ALIASES.update({name: scheme.transport for name, scheme in SCHEMES.items()})
 

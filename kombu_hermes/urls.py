@@ -4,7 +4,7 @@ import re
 from urllib.parse import parse_qsl
 
 _PASSWORD = re.compile(r"^([\w+.-]+://[^:/@]*:).*(@[^@]*)$", re.DOTALL)
-_SECRET_OPTION = re.compile(r"([?&][^=&]*(?:password|secret|token)[^=&]*=)[^&]*")
+_SECRET_OPTION = re.compile(r"([?&][^=&]*(?:password|passwd|secret|token|_url)[^=&]*=)[^&]*")
 
 
 def split_query(url: str) -> tuple[str, dict[str, str]]:

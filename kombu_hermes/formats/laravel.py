@@ -12,6 +12,7 @@ from kombu_hermes.formats import json_text
 from kombu_hermes.formats.base import Envelope, Extension, Format, JobPolicy
 from kombu_hermes.formats.hermes import check_message, numeric, read_extension
 from kombu_hermes.formats.laravel_command import OBJECT_JOB, read_job
+from kombu_hermes.formats.laravel_context import CONTEXT_KEY, read_context, write_context
 from kombu_hermes.formats.php import writer
 from kombu_hermes.message import Message, unix_seconds
 
@@ -31,6 +32,7 @@ class LaravelFormat(Format):
             _created(document),
             numeric(document.get("availableAt")),
             retries,
+            read_context(document),
         )
         return Envelope(message, read_extension(document), _policy(document, retries), job.unsupported)
 
@@ -48,6 +50,8 @@ class LaravelFormat(Format):
             "pushedAt": repr(message.created),  # Horizon's field. As text, Laravel's pop cannot round it.
             "id": secrets.token_hex(16),  # Equal bodies would collapse in a sorted set.
         }
+        if not message.context.is_blank:
+            document[CONTEXT_KEY] = write_context(message.context)
         return json_text.dumps(_stamped(document, message, extension), for_php=True)
 
     def revise(self, body: bytes, message: Message, queue: str, extension: Extension) -> bytes:
@@ -56,6 +60,14 @@ class LaravelFormat(Format):
         document.setdefault("uuid", message.id)
         document.setdefault("createdAt", int(message.created))
         return json_text.dumps(_stamped(document, message, extension), for_php=False)
+
+
+def fields_of(body: bytes) -> dict[str, Any]:
+    """A job's top-level fields, or none if the body is no job."""
+    try:
+        return _load(body)
+    except SerializeError:
+        return {}
 
 
 def fell_due(body: bytes) -> float | None:
@@ -169,6 +181,7 @@ def _rules(properties: dict[str, Any]) -> dict[str, Any]:
         "backoff": None if backoff is None else ",".join(map(str, steps)),
         "timeout": public("timeout"),
         "retryUntil": public("retryUntil"),
+        "deleteWhenMissingModels": bool(public("deleteWhenMissingModels")),
     }
 
 

@@ -1,5 +1,6 @@
 """What a Laravel job asks for, and whether anything but PHP can do it."""
 
+import re
 from typing import Any, NamedTuple
 
 from kombu_hermes.errors import SerializeError
@@ -7,9 +8,10 @@ from kombu_hermes.formats.php import reader
 
 OBJECT_JOB = "Illuminate\\Queue\\CallQueuedHandler@call"
 
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OLD_CLOSURE_JOB = "IlluminateQueueClosure"
 # These carry the application's own class, which the display name gives.
-_WRAPPERS = frozenset(
+WRAPPERS = frozenset(
     {
         "Illuminate\\Broadcasting\\BroadcastEvent",
         "Illuminate\\Events\\CallQueuedListener",
@@ -21,10 +23,6 @@ _WRAPPERS = frozenset(
 _DUTIES = {
     "chained": "it is part of a chain",
     "chainCatchCallbacks": "it is part of a chain",
-    "uniqueLockOwner": "it holds a unique lock",
-    "shouldBeUnique": "it holds a unique lock",
-    "uniqueFor": "it holds a unique lock",
-    "uniqueId": "it holds a unique lock",
     "debounceOwner": "it is debounced",
     "middleware": "it has middleware",
 }
@@ -69,21 +67,16 @@ def _object_job(document: dict[str, Any]) -> JobCall:
     except reader.BeyondLimits as error:
         return JobCall(name, unsupported=str(error))
     name = properties.pop(reader.CLASS_KEY)
-    if name in _WRAPPERS and isinstance(document.get("displayName"), str):
+    if name in WRAPPERS and isinstance(document.get("displayName"), str):
         name = document["displayName"]
-    return JobCall(name, properties, _duty(document, properties, classes))
+    return JobCall(name, properties, _duty(properties, classes))
 
 
-def _duty(document: dict[str, Any], properties: dict[str, Any], classes: frozenset[str]) -> str | None:
+def _duty(properties: dict[str, Any], classes: frozenset[str]) -> str | None:
     for name, duty in _DUTIES.items():
         if properties.get(name):
             return duty
-    # A batch's id is a UUID, so a number under this common name is the application's own.
-    if isinstance(properties.get("batchId"), str) and properties["batchId"]:
+    # A batch's id is a UUID, so anything else under this common name is the application's own.
+    if isinstance(batch := properties.get("batchId"), str) and _UUID.fullmatch(batch):
         return "it is part of a batch"
-    if any(name.endswith("SerializableClosure") for name in classes):
-        return "it holds a closure"
-    context = document.get("illuminate:log:context")
-    hidden = context.get("hidden") if isinstance(context, dict) else None
-    key = hidden.get("laravel_unique_job_key") if isinstance(hidden, dict) else None
-    return "it holds a unique lock" if key else None
+    return "it holds a closure" if any(name.endswith("SerializableClosure") for name in classes) else None

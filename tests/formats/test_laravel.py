@@ -130,11 +130,7 @@ def test_max_exceptions_makes_an_attempt_the_last(fields, policy):
     [
         ({"job": "IlluminateQueueClosure", "data": {"closure": "x"}}, "closure"),
         (object_job({"then": [PhpObject(r"Illuminate\Queue\SerializableClosure")]}), "closure"),
-        (object_job({"uniqueLockOwner": "abc"}), "unique lock"),
-        (
-            object_job(**{"illuminate:log:context": {"hidden": {"laravel_unique_job_key": "k"}}}),
-            "unique lock",
-        ),
+        (object_job({"batchId": "9b7e2a3c-51d4-4c0e-8f6a-0d2c5e7b1a94"}), "batch"),
         (object_job({"debounceOwner": "abc"}), "debounced"),
         ({"job": CALL, "data": {"command": 'O:1:"A":1:{s:1:"a";r:1;}'}}, "contains itself"),
         ({"job": CALL, "data": {"command": 'C:1:"A":0:{}'}}, "serializes itself"),

@@ -18,6 +18,7 @@ use Illuminate\Queue\InteractsWithQueue;
 use Illuminate\Queue\SerializesModels;
 
 $artisan = require __DIR__.'/../../examples/laravel/bootstrap.php';
+require __DIR__.'/laravel_tables.php';
 
 function ran(...$seen)
 {
@@ -93,6 +94,25 @@ class Single extends Work implements ShouldBeUnique
     public $uniqueFor = 3600;
 }
 
+// Nothing in its payload shows that it is unique.
+class Nightly implements ShouldBeUnique, ShouldQueue
+{
+    use Dispatchable, Queueable;
+
+    public function handle()
+    {
+        ran('nightly');
+    }
+}
+
+class PerCustomer extends Nightly
+{
+    public function uniqueId()
+    {
+        return 7;
+    }
+}
+
 class Listener implements ShouldQueue
 {
     public function handle($event)
@@ -119,7 +139,8 @@ class Reporter extends Handler
 
 app()->singleton(ExceptionHandler::class, Reporter::class);
 app()->instance('encrypter', new Encrypter(str_repeat('k', 16)));
-config(['queue.connections.redis' => json_decode(getenv('QUEUE_CONFIG') ?: '{}', true) + config('queue.connections.redis')]);
+$connection = 'queue.connections.'.config('queue.default');
+config([$connection => json_decode(getenv('QUEUE_CONFIG') ?: '{}', true) + config($connection)]);
 
 if ($argv[1] === 'eval') {
     eval('namespace App\Jobs; use Illuminate\Support\Facades\{Bus, Event, Queue}; '.$argv[2]);

@@ -7,6 +7,7 @@ from kombu_hermes.formats.laravel import replayable
 from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.keys import KeyMap
+from kombu_hermes.stores.laravel_app.unique import UniqueLocks
 from kombu_hermes.stores.redis.client import Client
 from kombu_hermes.stores.redis.pages import follow, list_pages
 from kombu_hermes.stores.values import Claim, Failure, State, Stored
@@ -15,7 +16,8 @@ from kombu_hermes.stores.values import Claim, Failure, State, Stored
 class LaravelBrowser(Browser):
     """A Stored's handle is its bytes in Redis, or its token if failed, or its ticket if blocked."""
 
-    def __init__(self, client: Client, keys: KeyMap, private: Browser) -> None:
+    def __init__(self, client: Client, keys: KeyMap, private: Browser, locks: UniqueLocks) -> None:
+        self._locks = locks
         self._client = client
         self._keys = keys
         self._private = private
@@ -32,7 +34,10 @@ class LaravelBrowser(Browser):
     def remove(self, stored: Stored) -> bool:
         if self._is_private(stored.queue):
             return self._private.remove(stored)
-        return stored.state is not State.IN_FLIGHT and self._pick(stored)
+        free_lock = self._locks.lock_of(stored)
+        if is_removed := stored.state is not State.IN_FLIGHT and self._pick(stored):
+            free_lock()
+        return is_removed
 
     def revive(self, stored: Stored) -> bool:
         if self._is_private(stored.queue):

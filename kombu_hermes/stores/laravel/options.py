@@ -1,57 +1,18 @@
-"""The options of laravel-redis://, and which queues are Laravel's."""
+"""The options of laravel-redis://."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
 
-from kombu_hermes.errors import ConfigurationError
-from kombu_hermes.formats.base import Format
-from kombu_hermes.formats.laravel import LaravelFormat
-from kombu_hermes.options import DEFAULT_PRIORITY, option, priority_table, text
+from kombu_hermes.options import option, priority_table
+from kombu_hermes.stores.laravel_app.options import AppOptions, name
 from kombu_hermes.stores.redis.options import ConnectionOptions, RedisOptions
-from kombu_hermes.stores.values import TRANSIENT_PREFIX
-
-
-def _names(value: Any) -> frozenset[str]:
-    names = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
-    return frozenset(map(text, names))
-
-
-def _database(value: Any) -> int:
-    if not str(value).isdecimal():
-        raise ValueError("expected a database number")
-    return int(value)
 
 
 @dataclass(frozen=True)
-class LaravelOptions(ConnectionOptions):
-    wire_format: ClassVar[Format] = LaravelFormat()
-
-    priorities: Mapping[int, str] = option({DEFAULT_PRIORITY: "default"}, priority_table)
-    private_queues: frozenset[str] = option(frozenset(), _names)
-    cache_prefix: str | None = option(None, text)
-    cache_db: int = option(1, _database)
-
-    def __post_init__(self) -> None:
-        if self.serializer:
-            raise ConfigurationError(
-                "The option 'serializer' is not for Laravel, which reads only its own JSON"
-            )
-        if both := self.private_queues.intersection(self.priorities.values()):
-            raise ConfigurationError(f"{min(both)!r} is in both 'priorities' and 'private_queues'")
-
-    def priority_of(self, queue: str) -> int | None:
-        """Laravel lists its queues nowhere, so all but Celery's own are Laravel's, at one priority."""
-        listed = super().priority_of(queue)
-        if listed is not None:
-            return listed
-        is_private = (
-            queue == "celery"
-            or queue in self.private_queues
-            or queue.startswith(("celery.", TRANSIENT_PREFIX))
-            or queue.endswith(".dq2")  # Celery's worker_direct.
-        )
-        return None if is_private else DEFAULT_PRIORITY
+class LaravelOptions(ConnectionOptions, AppOptions):
+    # A dataclass takes all of the common options from its first base, so this one is repeated.
+    priorities: Mapping[int, str] = option(AppOptions().priorities, priority_table)
+    queue_connection: str = option("redis", name)
 
     def for_private_queues(self) -> RedisOptions:
         common = {field.name: getattr(self, field.name) for field in fields(ConnectionOptions)}

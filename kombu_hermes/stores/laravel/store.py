@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from kombu_hermes.errors import NotSupported
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import Browser, Lines, Records, ShutdownSignal, Store
 from kombu_hermes.stores.checks import Checks
@@ -14,7 +13,9 @@ from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.laravel.lines import LaravelLines
 from kombu_hermes.stores.laravel.options import LaravelOptions
 from kombu_hermes.stores.laravel.queues import LaravelQueues
-from kombu_hermes.stores.laravel.restart import RESTART_KEY, RestartSignal
+from kombu_hermes.stores.laravel_app.redis_cache import RedisCache
+from kombu_hermes.stores.laravel_app.signals import RestartSignal, paused_by_artisan
+from kombu_hermes.stores.laravel_app.unique import UniqueLocks
 from kombu_hermes.stores.redis.checks.server import EMPTY_NOTE, checks
 from kombu_hermes.stores.redis.checks.strays import prefix_advice
 from kombu_hermes.stores.redis.client import Client
@@ -35,6 +36,8 @@ class LaravelStore(Store):
         self._options = options
         self._client = Client(url, options)
         self._cache = Client(url, dataclasses.replace(options, virtual_host=options.cache_db))
+        self._caches = [RedisCache(self._client, self._cache)]
+        self._locks = UniqueLocks(self._caches, options)
         self._waker = Waker(self._client)
         self._keys = KeyMap(options.global_keyprefix)
         self._shared = LaravelQueues(self._client, self._waker, self._keys)
@@ -49,21 +52,17 @@ class LaravelStore(Store):
 
     @property
     def browser(self) -> Browser:
-        return LaravelBrowser(self._client, self._keys, self._private.browser)
+        return LaravelBrowser(self._client, self._keys, self._private.browser, self._locks)
 
     @property
     def lines(self) -> Lines:
         return LaravelLines(self._client, self._keys, self._private.lines)
 
+    def paused(self, queues: Sequence[str]) -> frozenset[str]:
+        return self._private.paused(queues) | paused_by_artisan(self._caches, self._options, queues)
+
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
-        options = self._options
-        if name is None and options.cache_prefix is None:
-            raise NotSupported(
-                "queue:restart writes to Laravel's cache. Set the option 'cache_prefix' to what "
-                "Cache::getPrefix() returns, and 'cache_db' if the cache is not in database 1"
-            )
-        key = options.global_keyprefix + (options.cache_prefix or "") + (name or RESTART_KEY)
-        return RestartSignal(self._cache, key)
+        return RestartSignal(self._caches, self._options, name)
 
     def connect(self) -> None:
         self._client.check()
@@ -115,16 +114,18 @@ class LaravelStore(Store):
     def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
         for home, neighbours in itertools.groupby(queues, self._home):
             if claims := home.claim(list(neighbours), limit, fresh=fresh):
-                return claims
+                return self._locks.examine(claims, self.release)
         return []
 
     def ack(self, claim: Claim) -> None:
+        self._locks.free(claim)
         self._home(claim.queue).ack(claim)
 
     def release(self, claim: Claim, *, crashed: bool = False) -> None:
         self._home(claim.queue).release(claim, crashed=crashed)
 
     def fail(self, claim: Claim, failure: Failure) -> None:
+        self._locks.free(claim)
         self._home(claim.queue).fail(claim, failure)
 
     def forward(self, claim: Claim, queue: str) -> None:
@@ -133,9 +134,10 @@ class LaravelStore(Store):
             home.forward(claim, queue)
         else:
             reason = f"Cannot forward to {queue!r}: Laravel's queues and Celery's own hold different formats"
-            home.fail(claim, Failure(reason))
+            self.fail(claim, Failure(reason))
 
     def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
+        self._locks.free(claim, copies)
         self._home(claim.queue).replace(claim, copies)
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:

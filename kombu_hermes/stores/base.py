@@ -7,7 +7,7 @@ One thread at a time claims and watches. Every other method is safe from any thr
 
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar, Protocol
 
 from kombu_hermes.options import Options
@@ -263,6 +263,13 @@ class Store(Protocol):
 
     def refresh(self) -> None:
         """Take in the news about watched queues. Never waits for a message."""
+
+    def empty_until(self) -> Mapping[str, float]:
+        """For watched queues that are known to be empty, the monotonic time until which to leave them out.
+
+        It does no I/O. ``idle_seconds`` of such a queue is no longer than that.
+        """
+        return {}
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         """How long a consumer that just found these queues empty may sleep, if ``fileno`` stays quiet."""

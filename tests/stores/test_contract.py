@@ -228,6 +228,7 @@ def test_a_watcher_is_woken_by_another_clients_message(broker, connect):
     body = put(connect(), "normal")
     assert select.select([store.fileno()], [], [], 10)[0]
     store.refresh()
+    assert store.empty_until().get("normal", 0) <= time.monotonic()
     assert [claim.body for claim in store.claim(["normal"], 1)] == [body]
 
 

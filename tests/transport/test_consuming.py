@@ -47,6 +47,29 @@ def test_a_busy_queue_does_not_starve_another(connect, url):
 
 
 @both_stores
+def test_among_many_queues_the_empty_ones_are_left_alone_and_each_is_still_heard(connect, url, monkeypatch):
+    connection, names = connect(url), [f"queue-{number}" for number in range(40)]
+    inbox = Inbox(connection, *names, prefetch_count=1)
+    assert inbox.gets_nothing()
+    store, asked = connection.connection.store, []
+    claim = store.claim
+    monkeypatch.setattr(store, "claim", lambda queues, limit: asked.append(queues) or claim(queues, limit))
+
+    for count, name in enumerate(reversed(names), 1):
+        publish(connect(url), name, name)
+        inbox.wait_for(count)
+        inbox[-1].ack()
+    assert len(asked) < len(names) ** 2 / 4
+
+    for name in names * 2:
+        publish(connection, name, name)
+    for count in range(len(names) + 1, 2 * len(names) + 1):
+        inbox.wait_for(count)
+        inbox[-1].ack()
+    assert sorted(each.payload for each in inbox) == sorted(names * 2)
+
+
+@both_stores
 def test_a_full_prefetch_waits_for_an_ack_from_another_thread(connect, url):
     for number in range(3):
         publish(connect(url), number)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from kombu_hermes.errors import StoreError
@@ -190,6 +190,9 @@ class FilesystemStore(Store):
             self._watcher.refresh()
         except OSError as error:
             raise files.store_error("watch the queues", error) from error
+
+    def empty_until(self) -> Mapping[str, float]:
+        return self._watcher.empty_until
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._watcher.idle_seconds(queues)

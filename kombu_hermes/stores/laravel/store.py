@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from kombu_hermes.options import Options
@@ -163,6 +163,9 @@ class LaravelStore(Store):
 
     def refresh(self) -> None:
         self._waker.refresh()
+
+    def empty_until(self) -> Mapping[str, float]:
+        return self._waker.empty_until()
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._waker.idle_seconds(queues)

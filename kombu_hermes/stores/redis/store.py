@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, cast
 
 from kombu_hermes.options import Options
@@ -230,6 +230,9 @@ class RedisStore(Store):
 
     def refresh(self) -> None:
         self._waker.refresh()
+
+    def empty_until(self) -> Mapping[str, float]:
+        return self._waker.empty_until()
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._waker.idle_seconds(queues)

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import math
 import os
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,6 @@ _NO_PRESENCE = (
 @dataclass(slots=True)
 class _Watch:
     keys: Sequence[bytes]
-    quiet_until: float = 0.0
     poll: float = SHORTEST_POLL
 
 
@@ -56,7 +56,8 @@ class Waker:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._watches: dict[str, _Watch] = {}
-        self._watches_by_key: dict[bytes, _Watch] = {}
+        self._queues_by_key: dict[bytes, str] = {}
+        self._empty_until: dict[str, float] = {}
         self._holder = new_holder()
         self._shows_presence = client.options.spares_stalled_workers
         self._check_at = math.inf
@@ -69,12 +70,14 @@ class Waker:
 
     def watch(self, queue: str, keys: Sequence[bytes]) -> None:
         """A change to any of these keys stirs the queue. No I/O."""
-        self._watches[queue] = watch = _Watch(keys)
-        self._watches_by_key.update(dict.fromkeys(keys, watch))
+        self._watches[queue] = _Watch(keys)
+        self._queues_by_key.update(dict.fromkeys(keys, queue))
+        self._empty_until.pop(queue, None)
 
     def unwatch(self, queue: str) -> None:
         for key in watch.keys if (watch := self._watches.pop(queue, None)) else ():
-            self._watches_by_key.pop(key, None)
+            self._queues_by_key.pop(key, None)
+        self._empty_until.pop(queue, None)
 
     def holder_for(self, queue: str) -> bytes:
         """What the tokens of the next look start with, or nothing if they get no grace: see presence.py."""
@@ -91,9 +94,12 @@ class Waker:
         except redis.RedisError:
             self._lose_tracking()  # The next look connects again, or says why it cannot.
             return
-        for key in self._watches_by_key if changed is None else changed:
-            if watch := self._watches_by_key.get(key):
-                watch.quiet_until = 0.0
+        for key in self._queues_by_key if changed is None else changed:
+            if key in self._queues_by_key:
+                self._empty_until.pop(self._queues_by_key[key], None)
+
+    def empty_until(self) -> Mapping[str, float]:
+        return self._empty_until if time.monotonic() < self._check_at else {}
 
     def is_stirred(self, queues: Sequence[str]) -> bool:
         """Whether any of these queues may hold a due message. One that is not watched always may."""
@@ -115,8 +121,8 @@ class Waker:
     def _look(self, queues: Sequence[str], script: Script, keys: Command, arguments: Command) -> Any:
         is_watched = False
         for queue in queues:
-            if watch := self._watches.get(queue):
-                watch.quiet_until, is_watched = 0.0, True
+            self._empty_until.pop(queue, None)
+            is_watched = is_watched or queue in self._watches
         try:
             if is_watched and (tracking := self._tracking or self._start_tracking()):
                 self._check_at = time.monotonic() + LONGEST_TRACKED_SLEEP
@@ -141,9 +147,9 @@ class Waker:
             if watch := self._watches.get(queue):
                 watch.poll = SHORTEST_POLL if found else min(watch.poll * 2, self._longest_sleep())
                 sleep = HORIZON if self._tracking else watch.poll
-                watch.quiet_until = now + (sleep if due_in is None else min(sleep, due_in))
-                if self._tracking is None and now >= self._ask_at:
-                    watch.quiet_until = 0.0  # Tracking was lost, not refused: the next look restores it.
+                # If tracking was lost and not refused, the next look comes at once, and restores it.
+                if self._tracking or now < self._ask_at:
+                    self._empty_until[queue] = now + (sleep if due_in is None else min(sleep, due_in))
 
     def close(self) -> None:
         self._lose_tracking()
@@ -156,13 +162,8 @@ class Waker:
         return LONGEST_TRACKED_SLEEP if self._tracking else self._client.options.polling_interval
 
     def _quiet_until(self, queues: Sequence[str]) -> float:
-        soonest = self._check_at
-        for queue in queues:
-            if (watch := self._watches.get(queue)) is None:
-                return 0.0
-            if watch.quiet_until < soonest:
-                soonest = watch.quiet_until
-        return soonest
+        moments = map(self._empty_until.get, queues, itertools.repeat(0.0))
+        return min(self._check_at, min(moments, default=math.inf))
 
     def _start_tracking(self) -> Tracking | None:
         if time.monotonic() < self._ask_at:
@@ -198,8 +199,7 @@ class Waker:
         if self._tracking:
             self._tracking.close()
             self._tracking = None
-        for watch in self._watches.values():
-            watch.quiet_until = 0.0
+        self._empty_until.clear()
 
 
 @functools.cache

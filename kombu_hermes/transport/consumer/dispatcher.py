@@ -1,8 +1,9 @@
 """Decides which message a connection's consumers get next."""
 
+import itertools
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from kombu_hermes.error_log import ErrorLog
@@ -35,7 +36,7 @@ class Subscription:
     cancel: Callable[[], None]
 
 
-@dataclass
+@dataclass(slots=True)
 class _Group:
     """Queues taken in strict order: a channel's shared ones, or one private one. Groups take turns."""
 
@@ -46,6 +47,7 @@ class _Group:
     buffer: deque[Claim] = field(default_factory=deque)
     look_at: float | None = None  # When to look again, whatever the store says.
     was_empty: bool = False
+    had_no_room: bool = False
     gather_until: float = 0.0
     is_gathering: bool = False
 
@@ -110,10 +112,8 @@ class Dispatcher:
         if woken or time.monotonic() - self._refreshed_at > _REFRESH_SECONDS:
             self._refresh()
             woken = True
-        groups = self._groups
-        for offset in range(len(groups)):
-            number = (self._turn + offset) % len(groups)
-            group, started = groups[number], time.monotonic()
+        for number, group in self._in_turn():
+            started = time.monotonic()
             try:
                 claim = self._next_claim(group, refreshed=woken)
                 if claim is None:
@@ -135,9 +135,24 @@ class Dispatcher:
             return True
         return None
 
+    def _in_turn(self) -> Iterator[tuple[int, _Group]]:
+        """The groups worth asking. With hundreds of queues, asking each would cost more than a task."""
+        groups, empty_until, now = self._groups, self._store.empty_until(), time.monotonic()
+        turn, full = min(self._turn, len(groups)), None
+        for number in itertools.chain(range(turn, len(groups)), range(turn)):
+            group = groups[number]
+            if group.was_empty:
+                if len(group.queues) == 1 and empty_until.get(group.queues[0], 0.0) > now:
+                    continue
+            elif group.had_no_room and group.held is full:
+                continue
+            yield number, group
+            if group.had_no_room:
+                full = group.held
+
     def _next_claim(self, group: _Group, *, refreshed: bool) -> Claim | None:
         """The first claim in the group's buffer. An empty buffer is filled from the store first."""
-        group.was_empty = group.is_gathering = False
+        group.was_empty = group.had_no_room = group.is_gathering = False
         if group.look_at is not None:
             if time.monotonic() < group.look_at:
                 return None
@@ -147,7 +162,10 @@ class Dispatcher:
             group.look_at = time.monotonic() + _ALLOWANCE_SECONDS
             return None
         if not group.buffer:
-            if not group.queues or not (room := most if group.no_ack else held.room(most)):
+            if not group.queues:
+                return None
+            if not (room := most if group.no_ack else held.room(most)):
+                group.had_no_room = True
                 return None
             batch = min(most, held.prefetch // 2)
             if room < batch and time.monotonic() < group.gather_until and not held.has_room(batch):

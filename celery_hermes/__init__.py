@@ -11,6 +11,7 @@ from celery import signals
 if TYPE_CHECKING:
     from celery_hermes.bulk import delay_many as delay_many
     from celery_hermes.errors import HandlerFailed as HandlerFailed
+    from celery_hermes.errors import PayloadError as PayloadError
     from celery_hermes.errors import TaskAbandoned as TaskAbandoned
     from celery_hermes.extension import Hermes as Hermes
     from celery_hermes.limits.rules import Concurrency as Concurrency
@@ -23,6 +24,7 @@ _MODULES = {
     "HandlerFailed": "errors",
     "Hermes": "extension",
     "LimitedTask": "limits.task",
+    "PayloadError": "errors",
     "Rate": "limits.rules",
     "TaskAbandoned": "errors",
     "Unique": "limits.rules",

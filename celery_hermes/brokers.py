@@ -23,7 +23,7 @@ class AppBrokers:
     """
 
     def __init__(self, app: Any) -> None:
-        self._app = app
+        self.app = app
         self._live = 0
 
     @property
@@ -53,10 +53,10 @@ class AppBrokers:
 
     @functools.cached_property
     def _brokers(self) -> list[Broker]:
-        first = self._app.connection_for_write()
+        first = self.app.connection_for_write()
         if not is_ours(first):
             check_scheme(first.as_uri())
-        connections = map(self._app.connection_for_write, first.transport.failover_urls())
+        connections = map(self.app.connection_for_write, first.transport.failover_urls())
         return [each.transport.broker for each in connections if is_ours(each)] or [first.transport.broker]
 
 

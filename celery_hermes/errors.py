@@ -12,6 +12,10 @@ class HandlerFailed(HermesError):
     """A handler returned False, or one of a type's several handlers failed for good."""
 
 
+class PayloadError(HermesError):
+    """A payload does not fit its handler's model. The text names fields, and never their values."""
+
+
 class TaskAbandoned(HermesError):
     """The worker gave up on a task that did not raise. Its message is in failed."""
 

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from celery import Celery
 
@@ -16,8 +16,9 @@ from celery_hermes.hooks import Hooks
 from celery_hermes.limits.task import LimitedTask
 from celery_hermes.running.handler_runner import HandlerRunner
 from celery_hermes.running.supervisor import Supervisor
+from celery_hermes.tracing import trace_extension
 from kombu_hermes.broker import Broker
-from kombu_hermes.emitter import Sender, send_message
+from kombu_hermes.emitter import Sender, as_data, send_message, withhold
 from kombu_hermes.errors import ConfigurationError, import_extra
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY, Options, priority_table
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from celery_hermes.ledger import Ledger
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Model = TypeVar("Model")
+Result = TypeVar("Result")
 
 
 class Hermes(Sender):
@@ -69,21 +72,51 @@ class Hermes(Sender):
 
     # Consuming
 
+    @overload
     def handler(
         self,
         type: str,
         *,
+        payload: type[Model],
+        shadow: bool = False,
+        max_retries: int | None = 0,
+        can_retry: Callable[[Message[Model], Exception], bool] | None = None,
+        retry_delay: RetryDelay | None = None,
+        **task_options: Any,
+    ) -> Callable[[Callable[[Message[Model]], Result]], Callable[[Message[Model]], Result]]: ...
+
+    @overload
+    def handler(
+        self,
+        type: str,
+        *,
+        payload: None = None,
+        shadow: bool = False,
         max_retries: int | None = 0,
         can_retry: Callable[[Message, Exception], bool] | None = None,
         retry_delay: RetryDelay | None = None,
         **task_options: Any,
-    ) -> Callable[[Function], Function]:
+    ) -> Callable[[Function], Function]: ...
+
+    def handler(
+        self,
+        type: str,
+        *,
+        payload: Any = None,
+        shadow: bool = False,
+        max_retries: int | None = 0,
+        can_retry: Callable[[Message, Exception], bool] | None = None,
+        retry_delay: RetryDelay | None = None,
+        **task_options: Any,
+    ) -> Callable[[Any], Any]:
         """Call the decorated function, which stays as it is, with each message of this type."""
         if not isinstance(type, str) or not type:
             raise ConfigurationError('Name the type of message: @hermes.handler("report.export")')
 
         def register(function: Function) -> Function:
-            self.handlers.add(type, function, max_retries, can_retry, retry_delay, task_options)
+            self.handlers.add(
+                type, function, max_retries, can_retry, retry_delay, task_options, payload, bool(shadow)
+            )
             if self.app.finalized:
                 update_task(self.app, self.handlers, self._runner, type)
             return function
@@ -98,8 +131,12 @@ class Hermes(Sender):
                 update_task(self.app, self.handlers, self._runner, each)
 
     def handles(self, type: str) -> bool:
-        """Whether the app has a handler or a plain task for this type."""
-        return type in self.app.tasks
+        """Whether the app has a handler or a plain task for this type. A shadow does not count."""
+        return type in self.app.tasks and not self.shadows(type)
+
+    def shadows(self, type: str) -> bool:
+        """Whether the app runs copies of this type while PHP handles it."""
+        return self.handlers.are_shadows(type)
 
     def pause_when(self, check: Function) -> Function:
         """The worker takes no messages while ``check()`` is true. It asks every second."""
@@ -122,7 +159,10 @@ class Hermes(Sender):
         if self.app.conf.task_always_eager and self.handles(message.type):
             self._apply(message, priority)
             return message
-        queue = self.brokers.options.queue_for_type(message.type, priority)
+        if withhold.get():  # Neither the ledger nor a unique key is to know of it.
+            return send_message(self.broker, message, priority)
+        options = self.brokers.options
+        queue, message = options.queue_for_type(message.type, priority), as_data(message, options)
         has_tasks = self.app.finalized or self.app.autofinalize
         task, sent = self.app.tasks.get(message.type) if has_tasks else None, []
         if not isinstance(task, LimitedTask):
@@ -132,7 +172,7 @@ class Hermes(Sender):
 
     def _store(self, message: Message, queue: str, priority: int) -> Message:
         with self.ledger.sending(message, queue) if self.ledger else contextlib.nullcontext(message) as ready:
-            return self.brokers.use(lambda broker: send_message(broker, ready, priority))
+            return self.brokers.use(lambda broker: send_message(broker, ready, priority, trace_extension()))
 
     def send_shutdown(self) -> None:
         """Stop the PHP and Python workers that are running now and watch this app's signal."""
@@ -152,7 +192,7 @@ class Hermes(Sender):
             )
         queue = options.queue_for_type(message.type, priority)
         format = options.format_for(queue)
-        message = format.decode(format.encode(message, queue), queue).message
+        message = format.decode(format.encode(as_data(message, options), queue), queue).message
         task = self.app.tasks[message.type]
         args, kwargs = ([], {}) if runner_of(task) else as_call(message.payload)
         task.apply(args, kwargs, task_id=message.id, priority=priority, headers={EAGER_MESSAGE: message})

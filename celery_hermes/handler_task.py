@@ -4,6 +4,7 @@ import types
 from typing import Any, NoReturn
 
 from celery_hermes.handlers import Handlers
+from celery_hermes.limits.rules import Unique
 from celery_hermes.limits.task import LimitedTask
 from celery_hermes.running.handler_runner import HandlerRunner
 from celery_hermes.running.job import current_run
@@ -30,6 +31,10 @@ def runner_of(task: Any) -> HandlerRunner | None:
     return getattr(task, "handler_runner", None)
 
 
+def is_shadow(task: Any) -> bool:
+    return getattr(task, "runs_shadow_copies", False)
+
+
 def update_task(app: Any, handlers: Handlers, runner: HandlerRunner, type: str) -> None:
     """Make the finalized app's task match the type's handlers. A plain task of that name stays."""
     if runner_of(app.tasks.get(type)):
@@ -41,9 +46,23 @@ def update_task(app: Any, handlers: Handlers, runner: HandlerRunner, type: str) 
             "handler_runner": runner,
         }
         options |= handlers.task_options(type)
+        if handlers.are_shadows(type):
+            options |= _shadow_options(options)
         if options.get("limits") and not issubclass(base := options.get("base") or app.Task, LimitedTask):
             options["base"] = types.new_class(base.__name__, (LimitedTask, base))
         app.task(name=type, bind=True, shared=False, lazy=False, **options)(_run)
+
+
+def _shadow_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The result belongs to PHP's message, which has the same id. Unique would keep messages from PHP."""
+    given = options.get("limits") or ()
+    limits = given if isinstance(given, (list, tuple)) else [given]
+    return {
+        "runs_shadow_copies": True,
+        "ignore_result": True,
+        "store_errors_even_if_ignored": False,
+        "limits": [each for each in limits if not isinstance(each, Unique)],
+    }
 
 
 def _run(task: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """Which functions handle which type, and when each is tried again."""
 
+import dataclasses
 import inspect
 import itertools
 import math
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.errors import ConfigurationError, import_extra
 from kombu_hermes.formats.base import JobPolicy
 from kombu_hermes.message import Message
 from kombu_hermes.options import seconds
@@ -46,6 +47,14 @@ class Handler:
     can_retry: Callable[[Message, Exception], bool] | None
     retry_delay: RetryDelay
     task_options: Mapping[str, Any]
+    #: Gives the payload as a model, or raises PayloadError.
+    validate: Callable[[Any], Any] | None
+    is_shadow: bool
+
+    def typed(self, message: Message) -> Message:
+        return (
+            dataclasses.replace(message, payload=self.validate(message.payload)) if self.validate else message
+        )
 
     def delay_before_retry(self, message: Message, error: Exception, policy: JobPolicy) -> float | None:
         """Seconds, or None if the message has failed for good."""
@@ -54,7 +63,11 @@ class Handler:
             has_chance = time.time() < policy.retry_until
         else:
             has_chance = retries < (self.max_retries if policy.max_retries is None else policy.max_retries)
-        if not has_chance or (self.can_retry and not self.can_retry(message, error)):
+        if (
+            self.is_shadow
+            or not has_chance
+            or (self.can_retry and not self.can_retry(self.typed(message), error))
+        ):
             return None
         if policy.backoff:
             return policy.backoff[min(retries, len(policy.backoff) - 1)]
@@ -74,6 +87,9 @@ class Handlers:
         """In the order of registration."""
         return self._by_type.get(type, [])
 
+    def are_shadows(self, type: str) -> bool:
+        return any(each.is_shadow for each in self.of(type))
+
     def task_options(self, type: str) -> dict[str, Any]:
         return {name: value for each in self.of(type) for name, value in each.task_options.items()}
 
@@ -85,8 +101,14 @@ class Handlers:
         can_retry: Callable[[Message, Exception], bool] | None,
         retry_delay: RetryDelay | None,
         task_options: Mapping[str, Any],
+        model: Any = None,
+        is_shadow: bool = False,
     ) -> None:
         _check(function, max_retries, retry_delay, task_options)
+        if self.of(type) and self.are_shadows(type) != is_shadow:
+            raise ConfigurationError(
+                f"Either PHP gets {type!r} or not, so all of its handlers are shadows or none"
+            )
         if can_retry is not None and (not callable(can_retry) or inspect.isclass(can_retry)):
             raise ConfigurationError(f"can_retry must be a function of (message, error): {can_retry!r}")
         for name, value in self.task_options(type).items():
@@ -99,6 +121,8 @@ class Handlers:
             can_retry,
             hermes_backoff if retry_delay is None else retry_delay,
             task_options,
+            None if model is None else _validator(model),
+            is_shadow,
         )
         self._by_type[type] = [*self.of(type), handler]
 
@@ -114,14 +138,19 @@ class Handlers:
         return next(name for name in names if all(each.name != name for each in self.of(type)))
 
 
+def _validator(model: Any) -> Callable[[Any], Any]:
+    import_extra("pydantic", "pydantic")
+    from celery_hermes.payloads.model import PayloadModel
+
+    return PayloadModel(model).validate
+
+
 def _check(
     function: object, max_retries: object, retry_delay: RetryDelay | None, task_options: Mapping[str, Any]
 ) -> None:
-    deferred = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    deferred = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     if not callable(function) or any(test(function) for test in deferred):
-        raise ConfigurationError(
-            "A handler must be a plain function: an async one or a generator would never run"
-        )
+        raise ConfigurationError("A handler must be a function, plain or async. A generator would never run")
     if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
         raise ConfigurationError(f"max_retries must be a whole number, or None for no limit: {max_retries!r}")
     if retry_delay is not None and not callable(retry_delay):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import kombu_hermes.schemes  # noqa: F401
 
 if TYPE_CHECKING:
+    from kombu_hermes.decoding import decode as decode
     from kombu_hermes.emitter import BufferedEmitter as BufferedEmitter
     from kombu_hermes.emitter import Emitter as Emitter
     from kombu_hermes.errors import ConfigurationError as ConfigurationError
@@ -35,6 +36,7 @@ _MODULES = {
     "StoreUnavailable": "errors",
     "UnknownOptionWarning": "errors",
     "UnknownPriority": "errors",
+    "decode": "decoding",
 }
 __all__ = list(_MODULES)
 

@@ -2,21 +2,27 @@
 
 import contextlib
 import copy
+import dataclasses
 import logging
 import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any
 
 from kombu_hermes.broker import Broker
-from kombu_hermes.errors import SerializeError
+from kombu_hermes.errors import SerializeError, import_extra
+from kombu_hermes.formats.base import Extension
 from kombu_hermes.message import Message
-from kombu_hermes.options import DEFAULT_PRIORITY
+from kombu_hermes.options import DEFAULT_PRIORITY, Options
 from kombu_hermes.stores.values import Item
 
 logger = logging.getLogger("kombu_hermes")
+
+#: While this is set, as in a shadow handler, each message goes to it and is not sent.
+withhold: ContextVar[Callable[[Message], None] | None] = ContextVar("withhold", default=None)
 
 
 class Sender(ABC):
@@ -60,7 +66,7 @@ class Emitter(Sender):
         return send_message(self._broker, message, priority)
 
     def send_many(self, messages: Sequence[tuple[Message, int]], on_sent: Callable[[int], None]) -> None:
-        if is_replaced(self.send, Emitter.send):
+        if withhold.get() or is_replaced(self.send, Emitter.send):
             super().send_many(messages, on_sent)
         else:
             send_messages(self._broker, dict(enumerate(messages)), on_sent)
@@ -117,10 +123,29 @@ class BufferedEmitter(Sender):
             self.discard()
 
 
-def send_message(broker: Broker, message: Message, priority: int) -> Message:
-    queue = broker.options.queue_for_type(message.type, priority)
-    broker.store.put(queue, broker.pack(queue, message))
-    log_event(logger, logging.INFO, "emit", message, priority)
+def as_data(message: Message, options: Options) -> Message:
+    """Turn a payload that is a pydantic model or a dataclass into JSON's types, unless a serializer is to."""
+    payload = message.payload
+    is_model = hasattr(payload, "__pydantic_serializer__") or hasattr(payload, "__dataclass_fields__")
+    if not is_model or options.serializer is not None:
+        return message
+    to_data = import_extra("pydantic_core", "pydantic").to_jsonable_python
+    try:
+        return dataclasses.replace(message, payload=to_data(payload, by_alias=True))
+    except (TypeError, ValueError) as error:
+        raise SerializeError(f"The {type(payload).__name__} holds a value that JSON cannot") from error
+
+
+def send_message(
+    broker: Broker, message: Message, priority: int, extension: Extension | None = None
+) -> Message:
+    queue, message = broker.options.queue_for_type(message.type, priority), as_data(message, broker.options)
+    item = broker.pack(queue, message, extension)
+    if record := withhold.get():
+        record(message)
+    else:
+        broker.store.put(queue, item)
+        log_event(logger, logging.INFO, "emit", message, priority)
     return message
 
 
@@ -138,7 +163,7 @@ def send_messages(
     try:
         for message, priority in unsent.values():
             queue = broker.options.queue_for_type(message.type, priority)
-            entries.append((queue, broker.pack(queue, message)))
+            entries.append((queue, broker.pack(queue, as_data(message, broker.options))))
     finally:  # What comes before a message that cannot be written still goes, as in a loop of sends.
         if entries:
             broker.store.put_many(entries, on_stored)

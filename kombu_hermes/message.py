@@ -7,9 +7,18 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import InitVar, dataclass, field
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from kombu_hermes.errors import SerializeError
+
+if TYPE_CHECKING:  # The default lets a plain ``Message`` pass a strict check, and needs Python 3.13 to run.
+    from typing_extensions import TypeVar
+
+    Payload = TypeVar("Payload", default=Any, covariant=True)
+else:
+    from typing import TypeVar
+
+    Payload = TypeVar("Payload", covariant=True)
 
 _VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
 
@@ -46,11 +55,11 @@ NO_CONTEXT = Context({})
 
 
 @dataclass(frozen=True, init=False)
-class Message:
+class Message(Generic[Payload]):
     """An immutable Hermes message. Times are Unix seconds."""
 
     type: str
-    payload: Any = field(repr=False, hash=False)  # Kept out of logs and tracebacks.
+    payload: Payload = field(repr=False, hash=False)  # Kept out of logs and tracebacks.
     id: str
     created: float
     execute_at: float | None

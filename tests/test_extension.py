@@ -112,17 +112,12 @@ def test_the_default_backoff_is_that_of_hermes(retries):
     assert {hermes_backoff(retries) for _ in range(3000)} == possible
 
 
-async def never_awaited(message):
-    pass
-
-
 def never_iterated(message):
     yield
 
 
-@pytest.mark.parametrize("function", [never_awaited, never_iterated])
-def test_a_wrapped_handler_whose_code_never_ran_has_failed(hermes, function):
-    hermes.handler("job")(lambda message: function(message))
+def test_a_wrapped_handler_whose_code_never_ran_has_failed(hermes):
+    hermes.handler("job")(lambda message: never_iterated(message))
     with pytest.raises(HandlerFailed, match="has not run"):
         hermes.emit("job")
 
@@ -131,7 +126,7 @@ def test_a_wrapped_handler_whose_code_never_ran_has_failed(hermes, function):
     ("mistake", "complaint"),
     [
         (lambda hermes: hermes.handler(print), "Name the type"),
-        (lambda hermes: hermes.handler("job")(never_awaited), "plain function"),
+        (lambda hermes: hermes.handler("job")(never_iterated), "would never run"),
         (lambda hermes: hermes.handler("job", max_retries=-1)(print), "max_retries"),
         (lambda hermes: hermes.handler("job", retry_delay="soon")(print), "retry_delay"),
         (lambda hermes: hermes.handler("job", autoretry_for=[OSError])(print), "autoretry_for"),

@@ -9,6 +9,7 @@ from celery.app.routes import MapRoute
 
 from celery_hermes.limits.task import LimitedTask
 from celery_hermes.patches.celery import dumps_arguments
+from kombu_hermes.emitter import withhold
 
 _SIGNALS = (signals.before_task_publish, signals.after_task_publish, signals.task_sent)
 
@@ -27,6 +28,7 @@ def way_for(task: Any, options: Mapping[str, Any]) -> Way:
     owners = [each for each in type(task).__mro__ if "apply_async" in vars(each)]
     if (
         app.conf.task_always_eager
+        or withhold.get()
         or any(map(options.get, ("producer", "publisher", "connection")))  # It may be in a batch of its own.
         or "apply_async" in vars(task)
         or not {Task, LimitedTask}.issuperset(owners)

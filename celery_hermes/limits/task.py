@@ -12,6 +12,7 @@ from celery.utils.time import maybe_make_aware
 from celery_hermes.brokers import brokers_of
 from celery_hermes.limits import keys, unique
 from celery_hermes.limits.rules import Limit, Unique, limits_of
+from kombu_hermes.emitter import withhold
 from kombu_hermes.message import Message
 from kombu_hermes.transport.codec.shapes import as_call, as_payload
 
@@ -30,7 +31,8 @@ class LimitedTask(Task):  # type: ignore[misc]
     ) -> Any:
         send = functools.partial(super().apply_async, args, kwargs)
         limit = self.unique_limit()
-        if limit is None or self.app.conf.task_always_eager or any(map(options.get, _AWAITED)):
+        is_sent = not (self.app.conf.task_always_eager or withhold.get())
+        if limit is None or not is_sent or any(map(options.get, _AWAITED)):
             return send(task_id, *rest, **options)
         id, results = task_id or uuid(), []
         key = self.unique_key(limit, lambda: self.arguments_of(args or (), kwargs or {}))

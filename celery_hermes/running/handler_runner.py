@@ -1,5 +1,6 @@
 """Calls a message's handlers."""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -9,8 +10,9 @@ from typing import Any
 
 from celery.exceptions import Ignore, Reject, Retry
 
-from celery_hermes.errors import HandlerFailed
+from celery_hermes.errors import HandlerFailed, PayloadError
 from celery_hermes.handlers import Handler, Handlers
+from celery_hermes.running.event_loops import run_to_end
 from celery_hermes.running.job import Job, Run
 from celery_hermes.running.outcomes import HandlerOutcome, after_failure, note_progress, read_progress
 from celery_hermes.running.supervisor import Supervisor, asks_requeue
@@ -116,7 +118,8 @@ class HandlerRunner:
         log_event(logger, logging.INFO, "start", message, priority, f"handler={handler.name}")
         outcome = HandlerOutcome(handler.name)
         try:
-            outcome.value = _finished(handler.function(message))
+            with self._supervisor.withholding(message) if handler.is_shadow else contextlib.nullcontext():
+                outcome.value = _finished(handler.function(handler.typed(message)))
         except Ignore:
             pass
         except Retry as error:  # Celery would take it for a retry that has been sent.
@@ -126,7 +129,7 @@ class HandlerRunner:
             failed.__cause__ = error
             outcome.fail(failed)
         except Exception as error:
-            if asks_requeue(error):
+            if asks_requeue(error) and not handler.is_shadow:
                 raise
             outcome.fail(error)
         self._judge(handler, outcome, message, priority, policy)
@@ -142,8 +145,9 @@ class HandlerRunner:
     ) -> None:
         """Report an error to the hooks, decide on a retry, and log the end."""
         if outcome.error is not None:
-            self._supervisor.hooks.report(message, outcome.error)
-            if not isinstance(outcome.error, Reject):
+            if not handler.is_shadow:
+                self._supervisor.hooks.report(message, outcome.error)
+            if not isinstance(outcome.error, (Reject, PayloadError)):
                 try:
                     outcome.delay = handler.delay_before_retry(message, outcome.error, policy)
                 except Exception:
@@ -163,12 +167,10 @@ class HandlerRunner:
 
 
 def _finished(value: Any) -> Any:
-    """A decorator can hide an async function or a generator from the check at registration."""
-    if inspect.iscoroutine(value):
-        value.close()
-    elif not (inspect.isgenerator(value) or inspect.isasyncgen(value)):
-        return value
-    raise HandlerFailed("The handler returned a coroutine or a generator, whose code has not run")
+    """This goes by the value, since a decorator can hide what kind of function a handler is."""
+    if inspect.isgenerator(value) or inspect.isasyncgen(value):
+        raise HandlerFailed("The handler returned a generator, whose code has not run")
+    return run_to_end(value) if inspect.iscoroutine(value) else value
 
 
 def _value(outcomes: list[HandlerOutcome]) -> Any:

@@ -13,8 +13,10 @@ from celery_hermes.errors import describe
 from celery_hermes.hooks import Hooks
 from celery_hermes.running.copier import Copier
 from celery_hermes.running.job import Job, Run
+from celery_hermes.shadow import SHADOW_QUEUE, withholding
 from kombu_hermes.emitter import log_event
 from kombu_hermes.errors import StoreError
+from kombu_hermes.message import Message
 
 if TYPE_CHECKING:
     from celery_hermes.ledger import Attempt, Ledger
@@ -39,6 +41,9 @@ class Supervisor:
     def copier(self, job: Job, request: Any) -> Copier:
         return Copier(job, self._brokers.options.format_for(job.queue), request)
 
+    def withholding(self, handled: Message) -> contextlib.AbstractContextManager[None]:
+        return withholding(self._brokers, handled)
+
     def run_plain_task(self, task: Any, run: Run, job: Job, call: Callable[[], T]) -> T:
         copier = self.copier(job, task.request)
 
@@ -62,7 +67,7 @@ class Supervisor:
 
     def record_death(self, task: Any, request: Any, job: Job, error: BaseException) -> None:
         """Close the ledger's row of a job that has failed for good, and whose process could not."""
-        if self._ledger:
+        if self._ledger and job.queue != SHADOW_QUEUE:
             with contextlib.suppress(StoreError):
                 message = self.copier(job, request).first_message()
                 attempt = self._ledger.starting(message, job.queue, request.hostname, _most_retries(task))
@@ -87,7 +92,7 @@ class Supervisor:
 
         Raises Celery's Ignore for a job that must not run, and its Reject for one that cannot run yet.
         """
-        if self._ledger is None:
+        if self._ledger is None or job.queue == SHADOW_QUEUE:  # The row is about PHP's message.
             return work(None)
         try:
             attempt = self._ledger.starting(copier.first_message(), job.queue, request.hostname, max_retries)

@@ -9,9 +9,10 @@ from celery.worker import state
 
 from celery_hermes.errors import TaskAbandoned
 from celery_hermes.extension import hermes_of
-from celery_hermes.handler_task import runner_of
+from celery_hermes.handler_task import is_shadow, runner_of
+from celery_hermes.shadow import SHADOW_QUEUE
 from celery_hermes.worker.endings import Endings
-from celery_hermes.worker.forwarding import target_of
+from celery_hermes.worker.forwarding import is_left_to_php, target_of
 from celery_hermes.worker.limiter import Limiter
 from celery_hermes.worker.stop_conditions import StopConditions
 from kombu_hermes.errors import SerializeError
@@ -61,7 +62,13 @@ class TaskAdmission:
         is_plain = shape in (shapes.PLAIN, shapes.OPAQUE)
         if is_plain and not is_handler and self._options.priority_of(delivery.queue) is None:
             return True  # It may be in Celery's protocol 1, which Celery tells by its body.
-        if task is None or envelope.unsupported:
+        if delivery.queue == SHADOW_QUEUE:
+            if not is_shadow(task):  # PHP has had the message, so a real handler would do the work twice.
+                self._endings.skip(delivery)
+                return False
+            if delivery.claim.crashes:
+                raise TaskAbandoned("Its process died, and a shadow copy is never tried again")
+        elif is_left_to_php(self._tasks, envelope):
             if target := target_of(self._hermes, self._options, delivery.queue):
                 self._endings.forward(delivery, target)
                 return False

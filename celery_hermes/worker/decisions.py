@@ -30,6 +30,9 @@ class EndKind(enum.Enum):
     RETRIED = "retried"  # It runs again: by a retry, or from its queue.
     FORWARDED = "forwarded"
     SKIPPED = "skipped"  # It was revoked, or had expired.
+    SHADOW_DONE = "shadow_done"
+    SHADOW_FAILED = "shadow_failed"
+    SHADOW_DROPPED = "shadow_dropped"  # The copy was never run.
 
 
 @dataclass

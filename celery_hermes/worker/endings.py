@@ -82,8 +82,11 @@ class Endings:
         if delivery.begin_ending():
             self._settle(delivery, Forward(queue))
             self._on_end(delivery, EndKind.FORWARDED, None)
-            priority = delivery.properties["priority"]
-            log_event(logger, logging.INFO, "forward", delivery.envelope.message, priority, f"to={queue}")
+
+    def skip(self, delivery: Delivery) -> None:
+        if delivery.begin_ending():
+            self._settle(delivery, ACK)
+            self._on_end(delivery, EndKind.SKIPPED, None)
 
     def give_up(self, delivery: Delivery, error: Exception | None, request: Any = None) -> None:
         """The message cannot be run. This replaces Celery's refusals, which log the body and may drop it."""

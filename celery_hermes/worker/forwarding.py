@@ -1,8 +1,18 @@
 """Where the types go that this app leaves to PHP."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from celery_hermes.extension import Hermes
+from celery_hermes.handler_task import is_shadow
 from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.formats.base import Envelope
 from kombu_hermes.options import Options
+
+
+def is_left_to_php(tasks: Mapping[str, Any], envelope: Envelope) -> bool:
+    task = tasks.get(envelope.message.type)
+    return task is None or bool(envelope.unsupported) or is_shadow(task)
 
 
 def target_of(hermes: Hermes | None, options: Options, queue: str) -> str | None:
@@ -15,6 +25,9 @@ def target_of(hermes: Hermes | None, options: Options, queue: str) -> str | None
 
 
 def check_forwarding(hermes: Hermes, options: Options) -> None:
+    for type in filter(hermes.shadows, hermes.handlers.types()):
+        if not hermes.forward_to:
+            raise ConfigurationError(f"The handler of {type!r} is a shadow, so PHP needs it: set forward_to")
     for priority in hermes.forward_to if isinstance(hermes.forward_to, dict) else ():
         if priority not in options.priorities:
             raise ConfigurationError(f"forward_to has the priority {priority}, which is not in 'priorities'")

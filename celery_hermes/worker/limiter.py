@@ -13,6 +13,7 @@ from celery_hermes.limits.rules import Concurrency
 from celery_hermes.limits.running import LimitedRun
 from celery_hermes.limits.slots import Gate, Holder, SlotTable
 from celery_hermes.limits.sweeper import PLACES, TICK_SECONDS, Sweeper
+from celery_hermes.limits.task import LimitedTask
 from celery_hermes.limits.turns import Pace
 from celery_hermes.worker.decisions import EndKind
 from celery_hermes.worker.endings import Endings
@@ -158,17 +159,14 @@ def _lines_of(broker: Broker) -> Lines:
     return broker.store.lines
 
 
-def _arguments(task: Any, delivery: Delivery) -> keys.Arguments:
+def _arguments(task: LimitedTask, delivery: Delivery) -> keys.Arguments:
     envelope = delivery.envelope
-    arguments: keys.Arguments
     if "task" not in delivery.headers:  # Celery's protocol 1.
         body = delivery.decode()
-        arguments = task.arguments_of(body["args"], body["kwargs"])
-    elif hasattr(task, "handler_runner") and shapes.shape_of(envelope) != shapes.OPAQUE_CALL:
-        arguments = task.arguments_in(envelope.message.payload)
-    else:
-        arguments = task.arguments_of(*delivery.decode()[:2])
-    return arguments
+        return task.arguments_of(body["args"], body["kwargs"])
+    if hasattr(task, "handler_runner") and shapes.shape_of(envelope) != shapes.OPAQUE_CALL:
+        return task.arguments_in(envelope.message.payload)
+    return task.arguments_of(*delivery.decode()[:2])
 
 
 def _delayed(delivery: Delivery, until: float) -> Replace:

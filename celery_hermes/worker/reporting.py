@@ -19,8 +19,8 @@ from celery_hermes.worker.shutdown import is_stopping
 from kombu_hermes.broker import Broker
 from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import StoreError
+from kombu_hermes.message import Message
 from kombu_hermes.stores.base import Records, Store
-from kombu_hermes.transport.consumer.delivery import Delivery
 from kombu_hermes.transport.consumer.lease_thread import LeaseThread
 
 logger = logging.getLogger("celery_hermes")
@@ -64,10 +64,9 @@ class Reporter:
             self._broker = broker
             self._thread = self._thread or LeaseThread(self._tick, _TICK_SECONDS, self._finish)
 
-    def count(self, delivery: Delivery, kind: EndKind, seconds: float | None) -> None:
+    def count(self, message: Message, kind: EndKind, seconds: float | None = None) -> None:
         """Safe from any thread. It does no I/O, and never raises."""
         if self._thread:
-            message = delivery.envelope.message
             due = max(message.created, message.execute_at or 0)
             self._endings.append((message.type[:_LONGEST_NAME], kind, due, time.time(), seconds))
 

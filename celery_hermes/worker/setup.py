@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from celery.apps.worker import Worker
-from celery.concurrency import get_implementation, prefork
+from celery.concurrency import get_implementation, prefork, solo
 from celery.worker.consumer import Gossip, Mingle
 
 from celery_hermes.brokers import is_ours
@@ -93,6 +93,13 @@ def _check_pool(hermes: Hermes, pool: Any) -> None:
             "A spawned pool process lacks the app's handlers, hooks and ledger. "
             "Set worker_pool_start_method to 'fork', or use another pool"
         )
+    has_shadows = any(map(hermes.shadows, hermes.handlers.types()))
+    is_solo = issubclass(get_implementation(pool), solo.TaskPool)
+    if has_shadows and is_solo and hermes.broker.store.browser is None:
+        raise ConfigurationError(
+            f"On {hermes.broker.scheme}://, a shadow handler in the solo pool would hold up PHP's messages. "
+            "Use another pool"
+        )
 
 
 @contextlib.contextmanager
@@ -113,5 +120,7 @@ def _banner(hermes: Hermes, options: Options) -> str:
     for queue in shared:
         rest = target_of(hermes, options, queue) or "failed"
         lines.append(f"  . queue {queue}, priority {options.priority_of(queue)}; other types go to {rest}")
-    lines += [f"  . handles {type}" for type in sorted(hermes.app.tasks) if not type.startswith("celery.")]
+    for type in sorted(hermes.app.tasks):
+        if not type.startswith("celery."):
+            lines.append(f"  . {'shadows' if hermes.shadows(type) else 'handles'} {type}")
     return "\n".join(lines) + "\n"

@@ -14,6 +14,7 @@ from celery.worker.consumer import Connection
 from celery_hermes.extension import hermes_of
 from celery_hermes.limits.declared import DeclaredLimits
 from celery_hermes.patches.billiard import keeping_sent_jobs
+from celery_hermes.shadow import SHADOW_QUEUE
 from celery_hermes.worker import shutdown
 from celery_hermes.worker.admission import TaskAdmission
 from celery_hermes.worker.control import keep_control_alive
@@ -22,6 +23,7 @@ from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.full_store import start_without_room
 from celery_hermes.worker.in_pool import wrap_task
 from celery_hermes.worker.limiter import Limiter
+from celery_hermes.worker.php_share import PhpShare
 from celery_hermes.worker.pool_calls import PoolCalls
 from celery_hermes.worker.reporting import Reporter
 from celery_hermes.worker.request import request_class
@@ -30,6 +32,11 @@ from kombu_hermes.transport.consumer.delivery import Delivery
 
 _REQUESTED_ENDS = (WorkerShutdown, WorkerTerminate, KeyboardInterrupt)
 _STOP_SECONDS = 0.25
+_SHADOW_KINDS = {
+    EndKind.DONE: EndKind.SHADOW_DONE,
+    EndKind.FAILED: EndKind.SHADOW_FAILED,
+    EndKind.SKIPPED: EndKind.SHADOW_DROPPED,
+}
 
 
 class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -45,6 +52,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._conditions = StopConditions(consumer, hermes)
         self._reporter = Reporter(consumer)
         self._limiter = Limiter(consumer)
+        self._php_share: PhpShare | None = None
         self._endings = endings = Endings(consumer, options, self._on_end)
         self._admission = TaskAdmission(app, options, self._conditions, self._limiter, endings)
         shutdown.tell_pool(stopping=False)
@@ -74,6 +82,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
             consumer.blueprint.on_close = keeping_sent_jobs(consumer.pool)(consumer.blueprint.on_close)
 
     def shutdown(self, consumer: Any) -> None:
+        self._close_php_share()
         self._endings.close()
         self._limiter.close()
         self._reporter.close()
@@ -89,22 +98,38 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _on_end(self, delivery: Delivery, kind: EndKind, seconds: float | None) -> None:
         self._limiter.release(delivery, kind)
-        self._reporter.count(delivery, kind, seconds)
+        if kind is EndKind.FORWARDED and self._php_share:
+            self._php_share.note_forwarded(delivery.envelope, delivery.queue)
+        elif delivery.queue != SHADOW_QUEUE:
+            self._reporter.count(delivery.envelope.message, kind, seconds)
+        elif kind in _SHADOW_KINDS:
+            self._reporter.count(delivery.envelope.message, _SHADOW_KINDS[kind], seconds)
+
+    def _close_php_share(self) -> None:
+        share, self._php_share = self._php_share, None
+        if share:
+            share.close()
 
     def _create_receiver(
         self, create: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Callable[[Any], None]:
         """Celery calls this once for each connection."""
         self._consumer.connection.connection.serve_worker(self._free_slots if self._no_prefetch else None)
+        receive = functools.partial(self._admission.receive, create(*args, **kwargs))
         self._conditions.start()
         self._reporter.start()
         self._limiter.start()
+        self._close_php_share()
+        if (hermes := hermes_of(self._consumer.app)) and hermes.forward_to:
+            may_take, count = self._conditions.may_take, self._reporter.count
+            self._php_share = PhpShare(self._consumer, hermes, receive, may_take, count)
+            self._conditions.other_consumers = self._php_share.consumers
         if self._consumer.hub and (
             self._conditions.has_checks or not isinstance(self._consumer.controller, Worker)
         ):
             # Another thread asks for the stop, and the event loop looks only when something wakes it.
             self._consumer.hub.call_repeatedly(_STOP_SECONDS, lambda: None)
-        return functools.partial(self._admission.receive, create(*args, **kwargs))
+        return receive
 
     def _on_decode_error(self, celery_handler: Callable[..., object], message: Any, error: Exception) -> None:
         if message.delivery_info.get("consumer_tag") in message.channel.no_ack_consumers:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from celery.worker import state
@@ -30,6 +30,8 @@ class StopConditions:
         self._max_items = hermes.max_items if hermes else 0
         self._taken = 0
         self._unsettled: list[Any] = []
+        #: These stop and go on with Celery's own consumer.
+        self.other_consumers: Sequence[Any] = ()
         self._paused = False
         self._has_cancelled = False
         self._is_updating = False
@@ -60,7 +62,7 @@ class StopConditions:
                 target=self._watch, args=[hermes], name="hermes-stop-conditions", daemon=True
             )
             self._thread.start()
-        self._unsettled = []  # They went back with the old connection.
+        self._unsettled, self.other_consumers = [], ()  # They went with the old connection.
         self._consumer.call_soon(self._update_consumer)
 
     def close(self) -> None:
@@ -73,7 +75,7 @@ class StopConditions:
         """Whether a message that has arrived may run. If not, no more will arrive."""
         if self._is_signalled and time.monotonic() - self._signal_checked_at > _SIGNAL_FRESH_SECONDS:
             self._check_signal()
-        if self._may_take():
+        if self.may_take():
             return True
         self._update_consumer()
         return False
@@ -88,7 +90,7 @@ class StopConditions:
     def _has_taken_enough(self) -> bool:
         return 0 < self._max_items <= self._taken
 
-    def _may_take(self) -> bool:
+    def may_take(self) -> bool:
         return not (self._paused or self._has_taken_enough() or is_stopping())
 
     def _update_consumer(self) -> None:
@@ -98,12 +100,14 @@ class StopConditions:
             return
         self._is_updating = True
         try:
-            if self._has_cancelled and self._may_take():
+            if self._has_cancelled and self.may_take():
                 self._has_cancelled = False
-                task_consumer.consume()
-            if not self._may_take():
+                for each in (task_consumer, *self.other_consumers):
+                    each.consume()
+            if not self.may_take():
                 self._has_cancelled = True
-                task_consumer.cancel()
+                for each in (task_consumer, *self.other_consumers):
+                    each.cancel()
         finally:
             self._is_updating = False
 

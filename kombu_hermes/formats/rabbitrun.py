@@ -71,6 +71,10 @@ class PubSubFormat(Format):
         return json_text.dumps(_as_array(message.payload), for_php=True)
 
 
+def queue_named_in(body: bytes) -> str:
+    return str(_read_job(body).get("queue") or "")
+
+
 def _read_job(body: bytes) -> dict[str, Any]:
     document = json_text.loads(body)
     if not isinstance(document, dict) or not isinstance(document.get("payload"), (dict, list)):

@@ -68,7 +68,7 @@ def test_a_key_is_free_once_its_message_has_gone_however_it_went(write_app, run)
         ways = {
             "kept": lambda id: None,
             "cancel": lambda id: hermes("cancel", "--id", id),
-            "move": lambda id: hermes("move", "--id", id, "--to", "hermes://./elsewhere"),
+            "move": lambda id: hermes("move", "--id", id, "--to-url", "hermes://./elsewhere"),
             "revoke": app.control.revoke,
             "expiry": lambda id: time.sleep(0.3),
             "purge": lambda id: app.control.purge(),

@@ -45,7 +45,7 @@ def to_kombu(envelope: Envelope, queue: str, priority: int | None) -> Parts:
     """``priority`` is the number of a shared queue, or None for a private one."""
     try:
         if shape_of(envelope) is None:
-            parts = _foreign(envelope.message, queue)
+            parts = _foreign(envelope.message, envelope.extension, queue)
         else:
             parts = _native(envelope.message, envelope.extension or {}, queue)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -56,8 +56,15 @@ def to_kombu(envelope: Envelope, queue: str, priority: int | None) -> Parts:
     return parts
 
 
-def _foreign(message: Message, queue: str) -> Parts:
-    headers = {"type": message.type, "task": message.type, "id": message.id, "retries": message.retries}
+def _foreign(message: Message, extension: Extension | None, queue: str) -> Parts:
+    headers: dict[str, Any] = {
+        "type": message.type,
+        "task": message.type,
+        "id": message.id,
+        "retries": message.retries,
+    }
+    if trace := extension and extension.get("trace"):
+        headers = {**trace, "headers": {**trace}, **headers}  # Sentry reads the inner ones.
     if message.execute_at is not None:
         headers["eta"] = _past_eta(message.execute_at)
     properties = {"delivery_mode": 2, "correlation_id": message.id}

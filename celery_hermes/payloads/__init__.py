@@ -1,0 +1,1 @@
+"""Payloads as pydantic models and dataclasses."""

@@ -1,4 +1,4 @@
-"""The Celery app of a shop that is moving from PHP. story.py deploys it three times."""
+"""The Celery app of a shop that is moving from PHP. story.py deploys it four times."""
 
 import os
 
@@ -11,9 +11,9 @@ app = Celery("app", broker="hermes://./hermes")
 app.conf.broker_transport_options = {"priorities": {110: "shop_high", 100: "shop"}}
 hermes = Hermes(app, forward_to={110: "php_high", 100: "php"}, shutdown=True)
 
-if os.environ.get("EXPORT_IN_PYTHON"):
+if mode := os.environ.get("EXPORT_IN_PYTHON"):
 
-    @hermes.handler("report.export", max_retries=3, retry_delay=3600)
+    @hermes.handler("report.export", shadow=mode == "shadow", max_retries=3, retry_delay=3600)
     def export(message: Message) -> None:
         if message.payload.get("format") == "xls":
             raise NotImplementedError("Only PHP's handler can write this format")

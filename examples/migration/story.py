@@ -95,17 +95,21 @@ def main() -> None:
         produce(*usual_traffic(2))
         wait_until(lambda: len(runs()) >= 2)
 
-    with deployed("3. report.export moves to Python", PHP_QUEUES, celery={"EXPORT_IN_PYTHON": "1"}):
+    with deployed("3. Python runs copies of report.export", PHP_QUEUES, {"EXPORT_IN_PYTHON": "shadow"}):
+        produce(*usual_traffic(3))
+        wait_until(lambda: len(runs()) >= 3)
+
+    with deployed("4. report.export moves to Python", PHP_QUEUES, celery={"EXPORT_IN_PYTHON": "real"}):
         produce(
-            *usual_traffic(3),
+            *usual_traffic(4),
             {"type": "report.export", "id": "export-xls", "payload": {"format": "xls"}, "priority": 110},
             {"type": "report.export", "id": "export-tonight", "execute_at": time.time() + 3600},
         )
         wait_until(lambda: len(runs()) >= 2 and "retry id='export-xls'" in log("python"))
     print("   export-xls failed in Python, and waits for its retry. export-tonight is not due yet")
 
-    with deployed("4. Rollback: the Python handler is removed", PHP_QUEUES, celery={}):
-        produce(*usual_traffic(4))
+    with deployed("5. Rollback: the Python handler is removed", PHP_QUEUES, celery={}):
+        produce(*usual_traffic(5))
         hurry = [*CELERY, "hermes", "replay", "--state=delayed", "--yes"]  # In place of waiting an hour.
         subprocess.run(hurry, check=True, capture_output=True)
         wait_until(lambda: len(runs()) >= 4)

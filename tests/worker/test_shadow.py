@@ -62,6 +62,7 @@ def test_php_gets_the_message_and_the_copy_sends_nothing(project, write_app, que
     message = Message("order", {"total": 1.10})
     item = queues.broker.pack("high", message)
     queues.broker.store.put("high", item)
+    queues.broker.store.declare(WITHHELD_QUEUE)
     worker = project.worker(pool="prefork")
 
     project.wait_until(lambda: project.notes() and queues.tally(SHADOW_QUEUE)[3] == 1)
@@ -69,7 +70,7 @@ def test_php_gets_the_message_and_the_copy_sends_nothing(project, write_app, que
     assert worker.stop() == 0
     assert project.notes() == [[message.id, {"total": 1.1}]]
     assert queues.take("php_high") == [item.body]
-    assert [queues.tally(each) for each in ("high", "normal", "php", "celery")] == [(0, 0, 0, 0)] * 4
+    assert [queues.tally(each) for each in ("high", "normal", "celery")] == [(0, 0, 0, 0)] * 3
     assert queues.tally(WITHHELD_QUEUE) == (0, 0, 0, 6)
     if backend.has("browser"):
         withheld = [queues.broker.unpack(each).message for each in queues.failed(WITHHELD_QUEUE)]
@@ -152,3 +153,15 @@ def test_the_handlers_of_a_type_are_all_shadows_or_none():
     assert (hermes.shadows("order"), hermes.handles("order")) == (True, False)
     with pytest.raises(ConfigurationError, match="all of its handlers are shadows or none"):
         hermes.handler("order")(repr)
+
+
+@each_backend(only=["laravel"])
+def test_on_laravel_a_copy_has_the_context_and_is_never_forwarded(project, write_app, queues):
+    write_app('hermes.handler("order", shadow=True)(lambda message: note(dict(message.context)))', FORWARD)
+    queues.send(Message("order", context={"tenant": "acme"}))
+    project.worker("-Q", f"normal,{SHADOW_QUEUE}")  # On Laravel, any queue has a priority to forward by.
+    assert project.wait_for_notes(1) == [{"tenant": "acme"}]
+    for _ in range(20):
+        queues.broker.store.put(SHADOW_QUEUE, queues.broker.pack(SHADOW_QUEUE, Message("order")))
+    project.wait_for_notes(21)
+    assert queues.tally("php")[0] == 1

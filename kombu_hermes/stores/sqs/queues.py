@@ -86,7 +86,7 @@ class Queues:
             if strictly:
                 raise _no_access(name, "Allow sqs:ListQueues, which tells the two apart") from error
         else:
-            if is_listed:
+            if is_listed and not self.find(name):  # Somebody may have created it just now.
                 raise AccessDenied(
                     f"SQS lists the queue {name!r}, but these credentials have no access to it, or it was "
                     "deleted within the last minute. Check its policy, and allow sqs:GetQueueUrl"

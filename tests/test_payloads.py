@@ -252,3 +252,10 @@ def test_decode_names_what_is_wrong():
         kombu_hermes.decode("not JSON")
     with pytest.raises(ConfigurationError, match="hermes, laravel, rabbitrun"):
         kombu_hermes.decode("{}", format="sidekiq")
+
+
+@pytest.mark.parametrize(("format", "type"), [("laravel", "App\\Jobs\\Export"), ("rabbitrun", "emails")])
+def test_decode_reads_the_other_formats(format, type):
+    line = (Path(__file__).parent / "wire" / f"{format}.jsonl").read_text().splitlines()[0]
+    body = json.loads(line)["body"] if format == "laravel" else line
+    assert kombu_hermes.decode(body, format).type == type

@@ -33,8 +33,14 @@ def decode(value: bytes) -> str:
 
 
 def send(connection: AbstractConnection, commands: Sequence[Command]) -> None:
-    encoded = [[each if type(each) is bytes else encode(each) for each in command] for command in commands]
-    connection.send_packed_command(connection.pack_commands(encoded), check_health=False)
+    """redis-py's own packing would encode each value again, and split a batch into many writes."""
+    parts = []
+    for command in commands:
+        parts.append(b"*%d\r\n" % len(command))
+        for each in command:
+            value = each if type(each) is bytes else encode(each)
+            parts.append(b"$%d\r\n%b\r\n" % (len(value), value))
+    connection.send_packed_command([b"".join(parts)], check_health=False)
 
 
 def exchange(connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
@@ -65,9 +71,11 @@ def evaluate(connection: AbstractConnection, script: Script, keys: Command, argu
     """Run a script, sending its source only to a server that has not got it."""
     tail = (len(keys), *keys, *arguments)
     try:
-        return exchange(connection, [(b"EVALSHA", script.sha, *tail)])[-1]
+        send(connection, [(b"EVALSHA", script.sha, *tail)])
+        return connection.read_response()
     except NoScriptError:
-        return exchange(connection, [(b"EVAL", script.source, *tail)])[-1]
+        send(connection, [(b"EVAL", script.source, *tail)])
+        return connection.read_response()
 
 
 class Client:

@@ -20,7 +20,7 @@ if is_repeat then return reply end
 
 even_when_full()
 local now, wait, taken_bytes = clock(), HORIZON, 0
-local ending = tostring(lease_end(lease))
+local ending = tostring(lease_end(lease, now))
 
 -- Taking has a budget of its own, so that a large promotion never leaves a claim empty.
 local function has_room() return room > 0 and taken_bytes < MOST_BYTES end
@@ -43,7 +43,8 @@ end
 
 local function take(q, index)
   if not has_room() then return end
-  promote(q, now)
+  local has_delays = call('EXISTS', q.delayed, q.scheduled, schedule_of(q)) > 0
+  if has_delays then promote(q, now) end
   hold(q, reply[index + 1], call('ZCARD', q.ordered), function() return call('ZPOPMIN', q.ordered)[1] end)
   if not has_room() then return end
   local has_crashes = call('HLEN', q.crashes) > 0
@@ -53,9 +54,10 @@ local function take(q, index)
   end)
   if not has_room() then return end
   if has_crashes then call('DEL', q.crashes) end -- What is left there is for bodies that PHP took.
-  wait = time_until_due(q.delayed, now, wait)
   if SORTED then wait = time_until_due(q.shared, now, wait) end
-  if SCHEDULED then wait = time_until_due(owns_schedule(q) and common.schedule or q.scheduled, now, wait) end
+  if not has_delays then return end
+  wait = time_until_due(q.delayed, now, wait)
+  if SCHEDULED then wait = time_until_due(schedule_of(q), now, wait) end
 end
 
 local wanted, broken = room, each_queue(take)
@@ -66,7 +68,7 @@ elseif has_room() then
   reply[1] = math.ceil(wait * 1000)
   -- Reading the keys, after every change to them, makes Redis report the next change: see tracking.py.
   for _, q in ipairs(queues) do
-    call('EXISTS', q.shared, q.ordered, q.delayed, owns_schedule(q) and common.schedule or q.scheduled)
+    call('EXISTS', q.shared, q.ordered, q.delayed, schedule_of(q))
   end
 end
 return reply

@@ -39,7 +39,7 @@ local function each_queue(action)
   return broken
 end
 
-local function lease_end(seconds) return tonumber(seconds) > 0 and clock() + seconds or '+inf' end
+local function lease_end(seconds, now) return tonumber(seconds) > 0 and (now or clock()) + seconds or '+inf' end
 
 local function join(place, lane, crashes, body) return place .. ' ' .. lane .. ' ' .. crashes .. ' ' .. body end
 

@@ -31,7 +31,7 @@ local function return_lapsed(q)
 end
 
 local function tend(q)
-  if call('EXISTS', q.leases, q.delayed, owns_schedule(q) and common.schedule or q.scheduled) == 0 then return end
+  if call('EXISTS', q.leases, q.delayed, schedule_of(q)) == 0 then return end
   return_lapsed(q)
   more = promote(q, now) or more
 end

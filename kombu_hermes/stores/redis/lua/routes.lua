@@ -45,7 +45,7 @@ end
 
 -- One page of what PHP's schedule holds for a queue: the next cursor, and a list of body, due, body, …
 local function schedule_page(q, cursor, count)
-  local page = call('ZSCAN', owns_schedule(q) and common.schedule or q.scheduled, cursor, 'COUNT', count)
+  local page = call('ZSCAN', schedule_of(q), cursor, 'COUNT', count)
   local found = {}
   for index = 1, #page[2], 2 do
     local body = spend(page[2][index])

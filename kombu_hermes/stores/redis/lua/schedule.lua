@@ -5,6 +5,8 @@
 
 local function owns_schedule(q) return SCHEDULED and q.shared == DEFAULT_KEY end
 
+local function schedule_of(q) return owns_schedule(q) and common.schedule or q.scheduled end
+
 local function drop_note(q, body)
   if call('ZREM', q.scheduled, body) == 1 and call('EXISTS', q.scheduled) == 0 then
     call('HDEL', common.routes, q.scheduled)

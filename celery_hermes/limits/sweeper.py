@@ -43,7 +43,8 @@ class Sweeper:
         self._errors = ErrorLog()
         self._due_at: dict[Callable[[], None], float] = {}
 
-    def tick(self) -> None:
+    def tick(self) -> float:
+        """Returns the seconds until the next tick."""
         # An app with no limits looks rarely, and only for what an earlier version has left.
         quick = TICK_SECONDS if self._declared().tasks else _SLOW_SECONDS
         duties = {self._tidy_slots: quick, self._tidy_rates: 4 * quick, self._tidy_the_rest: _SLOW_SECONDS}
@@ -56,6 +57,7 @@ class Sweeper:
                 except Exception:
                     logger.exception("Tidying the limits met an error, and carries on")
                 self._due_at[duty] = started + max(seconds, _REST * (time.monotonic() - started))
+        return quick
 
     def _tidy_slots(self) -> None:
         consumed, declared = self._queues(), self._declared().concurrency

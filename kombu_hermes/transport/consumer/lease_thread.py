@@ -13,9 +13,10 @@ class LeaseThread:
     """Calls a method again and again. It is a native thread: timers and greenlets stop during a solo task.
 
     It refers to the method weakly, so that a connection which is dropped without closing ends its thread.
+    The method may return the seconds until its next call, in place of ``seconds``.
     """
 
-    def __init__(self, tick: Callable[[], None], seconds: float, on_end: Callable[[], None]) -> None:
+    def __init__(self, tick: Callable[[], float | None], seconds: float, on_end: Callable[[], None]) -> None:
         self._tick = weakref.WeakMethod(tick)
         self._seconds = seconds
         self._on_end = on_end
@@ -29,15 +30,15 @@ class LeaseThread:
         self._finished.acquire(timeout=_STOP_SECONDS)
 
     def _run(self) -> None:
-        pause = _FIRST_PAUSE
+        pause: float | None = _FIRST_PAUSE
         try:
-            while not self._running.acquire(timeout=pause) and self._tick_if_alive():
-                pause = self._seconds
+            while pause and not self._running.acquire(timeout=pause):
+                pause = self._tick_if_alive()
         finally:
             self._on_end()
             self._finished.release()
 
-    def _tick_if_alive(self) -> bool:
-        if tick := self._tick():
-            tick()
-        return tick is not None
+    def _tick_if_alive(self) -> float | None:
+        """The pause until the next call, or None if the method's object has gone."""
+        tick = self._tick()
+        return None if tick is None else tick() or self._seconds

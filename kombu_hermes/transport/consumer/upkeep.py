@@ -23,7 +23,8 @@ TICK_SECONDS = 1.0
 _LONGEST_RENEWAL = 10.0
 _HOUR = 3600.0
 _SCAN_SLICE = 2000
-_BINDINGS_PER_TICK = 2
+_BINDINGS_PER_CHECK = 2
+_TICKS_PER_CHECK = 3
 
 
 class Upkeep:
@@ -47,6 +48,7 @@ class Upkeep:
         self._renewal = min(broker.options.visibility_timeout / 3 or _LONGEST_RENEWAL, _LONGEST_RENEWAL)
         self.tick_seconds = min(TICK_SECONDS, self._renewal)
         self._renew_at = self._sweep_at = 0.0
+        self._ticks = itertools.count()
         self._unchecked: list[Binding] = []
         records, user = store.records, declarations.transient.user
         self._transient = None if records is None else TransientQueues(store, records, user)
@@ -84,12 +86,12 @@ class Upkeep:
     def _restore_bindings(self) -> None:
         """A few of a worker's bindings are checked in turn. If one has gone, the store may have lost all."""
         declarations, records = self._declarations, self.store.records
-        if records is None or not self._dispatcher.outlasts_errors:
+        if records is None or not self._dispatcher.outlasts_errors or next(self._ticks) % _TICKS_PER_CHECK:
             return
         bindings, consumed = Bindings(records), {each.queue for each in self._dispatcher.subscriptions}
         wanted = [each for each in list(declarations.own_bindings) if each.queue in consumed]
         unchecked = self._unchecked or wanted
-        checked, self._unchecked = unchecked[:_BINDINGS_PER_TICK], unchecked[_BINDINGS_PER_TICK:]
+        checked, self._unchecked = unchecked[:_BINDINGS_PER_CHECK], unchecked[_BINDINGS_PER_CHECK:]
         if all(bindings.has(each) for each in checked if each in wanted):
             return
         for hold in list(declarations.holds.values()):

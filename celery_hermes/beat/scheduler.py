@@ -4,6 +4,7 @@ import copy
 import itertools
 import logging
 import time
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,8 @@ _SENDING_SECONDS = 3.0
 #: Every tick as recent as this is sent. So none is lost while the others wait for a sender that has died.
 _RECENT_SECONDS = 4 * _SENDING_SECONDS
 _LOOK_AGAIN_SECONDS = 0.25
+#: A process that has just started leaves the recent ticks to the others, until they stand still this long.
+_YIELD_SECONDS = 1.5
 _FORGET_SECONDS = 30 * 86400.0
 
 
@@ -41,6 +44,8 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
         self._errors = ErrorLog()
         self._started: float | None = None
         self._look_at: dict[str, float] = {}
+        #: For an entry whose ticks this process would skip: its ``done_until``, and since when.
+        self._behind: dict[str, tuple[float, float]] = {}
         try:
             brokers_of(self.app).use(lambda broker: broker.records)
         except HermesError as error:
@@ -78,9 +83,11 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
         found = replace(found, task=entry.task, schedule=repr(entry.schedule))
         if found.sending is not None and now < found.sending_until:
             return now + _LOOK_AGAIN_SECONDS
-        tick = (
-            self._due_tick(entry.schedule, found.done_until, now) if found.sending is None else found.sending
-        )
+        tick = found.sending
+        if tick is None:
+            skipped, tick = self._due_tick(entry.schedule, found.done_until, now)
+            if skipped >= now - _RECENT_SECONDS and self._may_be_sent_by_another(entry.name, found, now):
+                return now + _LOOK_AGAIN_SECONDS
         if tick is None:
             upcoming = next_tick(entry.schedule, found.done_until, now)
             if (new := replace(found, next_run=upcoming).to_text()) != old:
@@ -95,17 +102,25 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
             records.swap(TABLE, entry.name, taken, done.to_text())
         return now
 
-    def _due_tick(self, schedule: Any, done_until: float, now: float) -> float | None:
+    def _due_tick(self, schedule: Any, done_until: float, now: float) -> tuple[float, float | None]:
+        """The last tick that would be skipped, or 0, and the tick to send."""
         if not has_fixed_ticks(schedule):
-            return now if next_tick(schedule, done_until, now) == now else None
+            return 0.0, now if next_tick(schedule, done_until, now) == now else None
         deadline = self.app.conf.get("beat_cron_starting_deadline")
         oldest = max(done_until, now - min(_LATE_SECONDS, deadline or _LATE_SECONDS))
-        recent, latest = max(self._started or now, now - _RECENT_SECONDS), None
-        for tick in itertools.takewhile(lambda tick: tick <= now, ticks_after(schedule, oldest)):
-            if tick >= recent:
-                return tick
-            latest = tick
-        return latest
+        recent = max(self._started or now, now - _RECENT_SECONDS)
+        missed = deque(
+            itertools.takewhile(lambda tick: tick < recent, ticks_after(schedule, oldest)), maxlen=2
+        )
+        if missed:
+            return missed[0] if len(missed) > 1 else 0.0, missed[-1]
+        tick = next(ticks_after(schedule, oldest), None)
+        return 0.0, tick if tick is not None and tick <= now else None
+
+    def _may_be_sent_by_another(self, name: str, found: Progress, now: float) -> bool:
+        if name not in self._behind or self._behind[name][0] != found.done_until:
+            self._behind[name] = found.done_until, now
+        return now < self._behind[name][1] + _YIELD_SECONDS
 
     def _send(self, entry: Any, id: str) -> None:
         logger.info("Scheduler: Sending due task %s (%s)", entry.name, entry.task)

@@ -80,3 +80,33 @@ def test_a_change_of_the_clocks_neither_repeats_nor_skips_a_daily_entry(first_da
 def test_the_scheduler_refuses_a_broker_that_cannot_share_ticks():
     with pytest.raises(SystemExit, match="cannot start"):
         HermesScheduler(Celery(broker="memory://", set_as_current=False))
+
+
+def test_a_newcomer_skips_no_tick_that_a_live_scheduler_still_owes(disk_url, open_broker):
+    broker = open_broker(disk_url)
+    with Celery("app", broker=disk_url, set_as_current=False) as app:
+        app.conf.beat_schedule = {"often": {"task": "tick", "schedule": 0.1}}
+        live = HermesScheduler(app)
+        live.tick()
+        first = next(ticks_after(live.schedule["often"].schedule, progress_of(broker).done_until))
+        time.sleep(0.5)  # As when the store is full, or another sender has died.
+        for scheduler in [HermesScheduler(app), live] * 3:
+            scheduler.tick()
+        close_pools(app)
+    assert tick_id("app", "often", first) in [each.id for each in sent(broker)]
+
+
+def test_after_a_short_outage_one_tick_is_made_up_too(disk_url, open_broker):
+    broker = open_broker(disk_url)
+    broker.records.set(TABLE, "often", Progress("tick", "", time.time() - 8).to_text())
+    with Celery("app", broker=disk_url, set_as_current=False) as app:
+        app.conf.beat_schedule = {"often": {"task": "tick", "schedule": 1}}
+        scheduler, started = HermesScheduler(app), time.time()
+        while progress_of(broker).done_until < started:
+            time.sleep(min(scheduler.tick(), 0.1))
+        close_pools(app)
+    assert 1 <= len(sent(broker)) <= 2  # The late one, and the first that was on time.
+
+
+def progress_of(broker):
+    return Progress.parse(broker.records.get(TABLE, "often"))

@@ -8,6 +8,8 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from tests.soak.ticks import Ticks
+
 
 @dataclass(slots=True)
 class Span:
@@ -43,6 +45,7 @@ class Verdict:
     lost: list = field(default_factory=list)
     unexplained: dict = field(default_factory=dict)
     never_accepted: list = field(default_factory=list)
+    over_the_limit: list = field(default_factory=list)
     #: Extra runs, by the kind of fault that explains them.
     repeats: Counter = field(default_factory=Counter)
 
@@ -56,6 +59,10 @@ class Accounts:
         self.flaky = set()
         #: From the id of a chain's first link or a chord's part, to that of the task which must follow it.
         self.followed = {}
+        self.limited = set()
+        #: The ids of tasks with one key that ran at the same time.
+        self.overlaps = []
+        self.ticks = Ticks()
         self.done = set()
         self.runs = defaultdict(list)
         self.holds = defaultdict(list)
@@ -84,6 +91,7 @@ class Accounts:
         verdict = Verdict(
             lost=sorted((self.accepted | set(self.runs) | set(first_of)) - self.done),
             never_accepted=sorted(set(self.runs) - self.accepted - self.in_doubt - set(first_of)),
+            over_the_limit=[ids for ids in self.overlaps if not any(map(self._excuses, ids))],
         )
         for id, runs in self.runs.items():
             if len(runs) > 1:

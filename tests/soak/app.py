@@ -1,5 +1,6 @@
 """What the soak's Python workers run. It writes each claim, run and settling to the journal."""
 
+import fcntl
 import functools
 import json
 import os
@@ -8,8 +9,9 @@ import time
 
 from celery import Celery, signals
 
-from celery_hermes import Hermes
+from celery_hermes import Concurrency, Hermes, LimitedTask, Rate
 from tests.soak.journal import write
+from tests.soak.ticks import TICK
 
 WORKER = os.getpid()  # Pool children inherit it.
 
@@ -36,6 +38,29 @@ def plain_flaky(task, seconds):
         raise task.retry(countdown=0.1)
 
 
+def limited(task, seconds, key):
+    """The kernel's lock is the witness: it is free again the moment that its process dies."""
+    with open(f"{os.environ['SOAK_JOURNAL']}-key-{key}", "a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            write("overlap", task.request.id, lock.read().split()[-1:])
+        else:
+            print(task.request.id, file=lock, flush=True)
+        work(task.request.id, 0, seconds)
+
+
+@signals.after_task_publish.connect(sender="tick")
+def tick_sent(headers, **_):
+    write("tick", headers["id"], time.time())
+
+
+@app.task(name="tick", bind=True, ignore_result=True)
+def tick(task):
+    write("ticked", task.request.id)
+
+
 def handle(message):
     work(message.id, message.retries, message.payload["seconds"])
     if message.type == "flaky" and not message.retries:
@@ -47,7 +72,7 @@ def ready(**_):
     write("ready", WORKER)
 
 
-def journal_claims(store_class):
+def journal_claims(store_class, lines_class):
     """A hold is timed from before the claim until after the settling, so it covers the real one."""
     claim_some = store_class.claim
 
@@ -66,10 +91,14 @@ def journal_claims(store_class):
     store_class.claim = claim
     for verb in ("ack", "release", "fail", "replace"):
         setattr(store_class, verb, functools.partialmethod(settle, how=getattr(store_class, verb)))
+    lines_class.block = functools.partialmethod(settle, how=lines_class.block)
 
 
 if app.conf.broker_url.startswith("hermes"):
     hermes = Hermes(app)
     for type_ in ("job", "slow", "flaky"):
         hermes.handler(type_, max_retries=1, retry_delay=0.1, ignore_result=True)(handle)
-    journal_claims(type(hermes.broker.store))
+    limits = [Concurrency(1, key="{key}"), Rate("200/s")]
+    app.task(name="limited", bind=True, base=LimitedTask, limits=limits)(limited)
+    app.conf.update(beat_scheduler="hermes", beat_schedule={"tick": {"task": "tick", "schedule": TICK}})
+    journal_claims(type(hermes.broker.store), type(hermes.broker.store.lines))

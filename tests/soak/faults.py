@@ -63,6 +63,16 @@ def kill_producer(soak):
         producer.kill()
 
 
+def kill_beat(soak):
+    """The other one has started by then, so no tick may be missed."""
+    beats = soak.fleet.beats
+    soak.wait(lambda: len(beats) == 2 and all(each.running and "Starting" in each.log for each in beats))
+    soak.pause(0.2)
+    beat = soak.random.choice(beats)
+    beat.expected_status = -signal.SIGKILL
+    beat.kill()
+
+
 def restart(soak):
     with _without_php_workers(soak), _with_failing_producers(soak):
         _sending_producer(soak)

@@ -56,14 +56,16 @@ class Fleet:
         self.busy = {}
         self.surprises = []
         self.python_wanted, self.php_wanted = 3, 2 if site.php else 0
+        self.beats_wanted, self.beats = 2 if site.has_limits else 0, []
         self.steady = self._start_python("prefork")
         self.python, self.php = [self.steady], []
 
     def tend(self):
-        ended = [member for member in self.python + self.php if not member.running]
+        groups = self.python, self.php, self.beats
+        ended = [(group, member) for group in groups for member in group if not member.running]
         self.read()
-        for member in ended:
-            (self.python if member in self.python else self.php).remove(member)
+        for group, member in ended:
+            group.remove(member)
             if (status := member.wait()) != member.expected_status:
                 self.surprises.append(f"{member} ended with status {status}: {member.log[-1500:]}")
         for member in self.python + self.php:
@@ -75,6 +77,9 @@ class Fleet:
         while len(self.php) < self.php_wanted:
             command = self._site.php("work", handlers=PHP_HANDLERS, only=[100], max_items=0, until_idle=False)
             self.php.append(Member(command, self._path / f"php{next(self._numbers)}.log", self._site))
+        while len(self.beats) < self.beats_wanted:
+            command = [sys.executable, "-m", "celery", "-A", "tests.soak.app", "beat", "-l", "info"]
+            self.beats.append(Member(command, self._path / f"beat{next(self._numbers)}.log", self._site))
 
     def _start_python(self, pool):
         name = f"{pool}{next(self._numbers)}"
@@ -113,7 +118,13 @@ class Fleet:
             case "end", process, id, retries:
                 self.busy.pop(process, None)
                 self._accounts.end(id, retries)
+            case "overlap", id, holders:
+                self._accounts.overlaps.append([id, *holders])
+            case "tick", id, moment:
+                self._accounts.ticks.send(id, moment)
+            case "ticked", id:
+                self._accounts.ticks.ran.add(id)
 
     def close(self):
-        for member in self.python + self.php:
+        for member in self.python + self.php + self.beats:
             member.kill()

@@ -29,7 +29,8 @@ def by_celery():
         elif type == "chord":  # One part, so that a refused publish never leaves half of a header.
             chord([task()], task("-next"), app=app).delay()
         else:
-            app.send_task("plain_flaky" if type == "flaky" else "plain", kwargs=payload, task_id=id)
+            name = {"flaky": "plain_flaky", "limited": "limited"}.get(type, "plain")
+            app.send_task(name, kwargs=payload, task_id=id)
 
     return send
 

@@ -19,6 +19,7 @@ QUEUES = ("high", "normal", "celery")
 
 class Site(contextlib.ExitStack):
     producers = ("php", "emitter", "celery")
+    has_limits = True
 
     def open(self, url, results):
         self.conf = {"broker_url": url, "broker_transport_options": OPTIONS}
@@ -29,9 +30,10 @@ class Site(contextlib.ExitStack):
         self._broker.store.put(queue, Item(body, time.time()))
 
     def waiting(self):
-        """Messages that are ready, delayed or in flight."""
+        """Messages that are ready, delayed, blocked or in flight."""
         return sum(
-            each.ready + each.delayed + each.in_flight for each in map(self._broker.store.counts, QUEUES)
+            each.ready + each.delayed + each.blocked + each.in_flight
+            for each in map(self._broker.store.counts, QUEUES)
         )
 
     def failed(self):
@@ -47,6 +49,7 @@ class Disk(Site):
         "kill_php",
         "stall_php",
         "kill_producer",
+        "kill_beat",
         "fill",
         "garble",
     )
@@ -89,7 +92,17 @@ class Disk(Site):
 class Redis(Site):
     """PHP has no acks here, and a body that it cannot read ends it. So it is spared both."""
 
-    faults = ("kill", "stall", "term", "kill_child", "kill_producer", "restart", "fill", "garble")
+    faults = (
+        "kill",
+        "stall",
+        "term",
+        "kill_child",
+        "kill_producer",
+        "kill_beat",
+        "restart",
+        "fill",
+        "garble",
+    )
     queues_for_bad_bodies = ("high", "celery")
     refusals_are_certain = False
 
@@ -127,6 +140,7 @@ class Stock(contextlib.ExitStack):
     faults = ("kill",)
     refusals_are_certain = True
     php = None
+    has_limits = False
 
     def __init__(self, path):
         super().__init__()

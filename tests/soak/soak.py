@@ -4,6 +4,7 @@ The seed fixes the messages and the order of the faults. Which process holds wha
 """
 
 import contextlib
+import signal
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -69,11 +70,15 @@ class Soak(contextlib.ExitStack):
         stuck = self.site.waiting()  # Before the shutdown, which would give back a forgotten claim.
         self._stop()
         verdict, failed, bad = self.accounts.verdict(), Counter(self.site.failed()), Counter(self.bad_bodies)
+        on_ticks = sum(self.struck[kind] for kind in ("kill_beat", "restart", "fill"))
         findings = {
             "lost": verdict.lost,
             "stuck": stuck or self.site.waiting(),
             "repeated with no fault to explain it": verdict.unexplained,
             "run but never accepted": verdict.never_accepted,
+            "over the limit with no fault to explain it": verdict.over_the_limit,
+            "missed ticks": self.accounts.ticks.missed(),
+            "ticks sent twice, beyond one for each fault": max(self.accounts.ticks.repeats() - on_ticks, 0),
             "wrongly in failed": failed - bad,
             "missing from failed": bad - failed,
             "ended by itself": self.fleet.surprises + self.traffic.surprises,
@@ -81,7 +86,10 @@ class Soak(contextlib.ExitStack):
         return {kind: found for kind, found in findings.items() if found}
 
     def _drain(self):
-        self.traffic.is_open = False
+        self.traffic.is_open, self.fleet.beats_wanted = False, 0
+        for beat in self.fleet.beats:
+            beat.expected_status = -signal.SIGKILL
+            beat.kill()
         self.wait(lambda: not self.traffic.producers and all(each.is_serving for each in self._workers()))
         progress = {}
 
@@ -110,6 +118,8 @@ class Soak(contextlib.ExitStack):
             "accepted": len(accounts.accepted),
             "runs": f"{sum(map(len, accounts.runs.values()))}, of which {by_php} in PHP",
             "retried": len(accounts.flaky & accounts.done),
+            "limited": f"{len(accounts.limited & accounts.done)}, with {len(accounts.overlaps)} overlaps",
+            "ticks": f"{len(accounts.ticks.ran)}, of which {accounts.ticks.repeats()} were sent twice",
             "in doubt": f"{len(accounts.in_doubt)}, of which {len(accounts.in_doubt & accounts.done)} ran",
             "bad bodies": len(self.bad_bodies),
             "faults": dict(sorted(self.struck.items())),

@@ -2,8 +2,10 @@
 
 import pytest
 
+from celery_hermes.beat.ticks import tick_id
 from tests.soak.accounts import Accounts, Blow, Run, Span
 from tests.soak.gauges import Gauges
+from tests.soak.ticks import TICK, Ticks
 
 
 def run(accounts, id, worker, start, retries=0):
@@ -74,3 +76,22 @@ def test_a_slow_leak_shows_and_warming_up_does_not():
     gauges = Gauges()
     gauges.samples = [(min(30 + number * 2, 60), 20 + number // 10, 40) for number in range(100)]
     assert list(gauges.growing()) == ["descriptors"]
+
+
+def test_only_a_fault_that_hit_one_of_them_explains_two_runs_of_one_key():
+    accounts = Accounts()
+    run(accounts, "m", "a", 0)
+    run(accounts, "n", "b", 0)
+    accounts.overlaps.append(["n", "m"])
+    accounts.strike(Blow("stall", "another worker", Span(0, 5)))
+    assert accounts.verdict().over_the_limit == [["n", "m"]]
+    accounts.strike(Blow("stall", "a", Span(0, 5)))
+    assert accounts.verdict().over_the_limit == []
+
+
+def test_a_gap_among_the_ticks_is_found():
+    ticks, ids = Ticks(), [tick_id("soak", "tick", number * TICK) for number in range(100, 103)]
+    for id in (ids[0], ids[2], ids[2]):
+        ticks.send(id, 102 * TICK)
+        ticks.ran.add(id)
+    assert (ticks.missed(), ticks.repeats()) == ([ids[1]], 1)

@@ -23,7 +23,9 @@ def run(path, store, plan):
 
 @each_store
 def test_one_fault_of_each_kind_loses_nothing(tmp_path, store):
-    assert run(tmp_path, store, SHORT)[1] == {}
+    soak, findings = run(tmp_path, store, SHORT)
+    assert findings == {}
+    assert soak.accounts.ticks.ran and soak.accounts.limited & soak.accounts.done
 
 
 @pytest.mark.long

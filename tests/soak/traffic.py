@@ -69,6 +69,9 @@ class Traffic:
         elif draw() < 0.2 and kind == "celery" and "result_backend" in self._site.conf:
             message["type"] = self._random.choice(["chain", "chord"])
             self._accounts.followed[message["id"]] = message["id"] + "-next"
+        elif draw() < 0.1 and kind == "celery" and self._site.has_limits:
+            message |= {"type": "limited", "payload": {"seconds": 0.005, "key": self._random.randrange(3)}}
+            self._accounts.limited.add(message["id"])
         elif draw() < (0.1 if kind == "celery" else 0.01):
             message |= {"type": "flaky", "priority": 110}
             self._accounts.flaky.add(message["id"])

@@ -18,6 +18,7 @@ from kombu_hermes.message import Message, unix_seconds
 
 #: The key with which the store marks a job that it has delivered.
 DELIVERY_KEY = "kombuDelivery"
+_MODEL = r"Illuminate\Contracts\Database\ModelIdentifier"
 
 
 class LaravelFormat(Format):
@@ -156,7 +157,19 @@ def _object_job(message: Message) -> dict[str, Any]:
         )
     command = writer.dumps(writer.PhpObject(name, properties))
     data = {"commandName": name, "command": command}
-    return {"displayName": name, "job": OBJECT_JOB, **_rules(properties), "data": data}
+    return {"displayName": name, "job": OBJECT_JOB, **_rules(properties), "data": data, **_tags(properties)}
+
+
+def _tags(properties: dict[str, Any]) -> dict[str, list[str]]:
+    """For Horizon: a public list named ``tags``, or else the job's models, as Horizon would tag them."""
+    given = properties.get("tags")
+    tags = [tag for tag in given if isinstance(tag, str)] if isinstance(given, (list, tuple)) else []
+    for marked in () if tags else properties.values():
+        value = marked.value if isinstance(marked, (writer.Protected, writer.Private)) else marked
+        if isinstance(value, writer.PhpObject) and value.class_name.lstrip("\\") == _MODEL:
+            model, keys = value.properties.get("class"), value.properties.get("id")
+            tags += (f"{model}:{key}" for key in (keys if isinstance(keys, (list, tuple)) else [keys]))
+    return {"tags": tags} if tags else {}
 
 
 def _rules(properties: dict[str, Any]) -> dict[str, Any]:

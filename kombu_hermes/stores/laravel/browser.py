@@ -6,6 +6,8 @@ from typing import Any
 from kombu_hermes.formats.laravel import replayable
 from kombu_hermes.stores.base import Browser
 from kombu_hermes.stores.laravel import marks, reservations, steps
+from kombu_hermes.stores.laravel.failures import Failures
+from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.laravel_app.unique import UniqueLocks
 from kombu_hermes.stores.redis.client import Client
@@ -14,9 +16,19 @@ from kombu_hermes.stores.values import Claim, Failure, State, Stored
 
 
 class LaravelBrowser(Browser):
-    """A Stored's handle is its bytes in Redis, or its token if failed, or its ticket if blocked."""
+    """A Stored's handle is its bytes in Redis, or its token or row if failed, or its ticket if blocked."""
 
-    def __init__(self, client: Client, keys: KeyMap, private: Browser, locks: UniqueLocks) -> None:
+    def __init__(
+        self,
+        client: Client,
+        keys: KeyMap,
+        private: Browser,
+        locks: UniqueLocks,
+        failures: Failures,
+        horizon: Horizon,
+    ) -> None:
+        self._failures = failures
+        self._horizon = horizon
         self._locks = locks
         self._client = client
         self._keys = keys
@@ -37,6 +49,7 @@ class LaravelBrowser(Browser):
         free_lock = self._locks.lock_of(stored)
         if is_removed := stored.state is not State.IN_FLIGHT and self._pick(stored):
             free_lock()
+            self._horizon.removed(stored)
         return is_removed
 
     def revive(self, stored: Stored) -> bool:
@@ -44,6 +57,7 @@ class LaravelBrowser(Browser):
             return self._private.revive(stored)
         job = marks.original(stored.body)
         if stored.state is State.FAILED:
+            self._failures.forget_if_retried(stored)
             return self._pick(stored, replayable(job))
         return stored.state is State.DELAYED and self._pick(stored, job)
 
@@ -59,8 +73,19 @@ class LaravelBrowser(Browser):
         return self._client.options.priority_of(queue) is None
 
     def _pick(self, stored: Stored, *revived: bytes) -> bool:
-        arguments = (stored.state.value, stored.handle, *revived)
-        return bool(self._client.run(steps.PICK, self._keys.of(stored.queue), arguments))
+        queue, keys, table = stored.queue, self._keys.of(stored.queue), self._failures.table
+        if table and not isinstance(stored.handle, bytes):
+
+            def push() -> None:
+                for job in revived:
+                    self._horizon.pushed(queue, (job,))
+                    self._client.run(steps.PUT, keys, (job, 0))
+
+            return table.move_out(stored.handle, push)
+        is_replay = stored.state is State.FAILED and revived and self._horizon.is_on
+        if is_replay and self._client.call(b"HEXISTS", keys.failed, stored.handle):
+            self._horizon.pushed(queue, revived)
+        return bool(self._client.run(steps.PICK, keys, (stored.state.value, stored.handle, *revived)))
 
     def _ready(self, queue: str) -> Iterator[Stored]:
         for page in list_pages(self._client, self._keys.of(queue).ready):
@@ -81,6 +106,8 @@ class LaravelBrowser(Browser):
 
     def _failed(self, queue: str) -> Iterator[Stored]:
         keys = self._keys.of(queue)
+        self._failures.forget_all_retried(queue)
+        yield from self._failures.rows(queue)
         for page in self._pages(b"HSCAN", keys.failed):
             reasons = self._client.call(b"HMGET", keys.reasons, *page)
             for (token, job), reason in zip(page.items(), reasons, strict=True):

@@ -11,6 +11,10 @@ _OURS = "kombu_hermes:laravel:"
 _COMPANION = re.compile(r":(delayed|reserved|notify)\Z")
 
 
+def is_queue_name(name: str) -> bool:
+    return not _COMPANION.search(name)
+
+
 class QueueKeys(NamedTuple):
     """Every script takes these, in this order."""
 
@@ -28,17 +32,22 @@ class KeyMap:
     def __init__(self, prefix: str) -> None:
         self._laravels = prefix + _LARAVELS
         self._ours = [f"{prefix}{_OURS}{role}:" for role in ("failed", "reasons", "lines", "blocked")]
+        self._in_horizon = f"{prefix}{_OURS}horizon:"
         #: Set of the names of declared queues. Laravel's exist only while they hold something.
         self.declared = encode(f"{prefix}{_OURS}queues")
 
     def of(self, queue: str) -> QueueKeys:
-        if _COMPANION.search(queue):
+        if not is_queue_name(queue):
             raise ConfigurationError(
                 f"{queue!r:.200} cannot name a queue: Laravel has another use for that key"
             )
         ready = self._laravels + queue
         companions = (f"{ready}:{role}" for role in ("delayed", "reserved", "notify"))
         return QueueKeys(*map(encode, (ready, *companions, *(start + queue for start in self._ours))))
+
+    def in_horizon(self, queue: str) -> bytes:
+        """Hash: the id of a failure that we gave Horizon, to the place where we keep it. See failures.py."""
+        return encode(self._in_horizon + queue)
 
     def pattern(self) -> bytes:
         """For SCAN: it matches at least every key that ``queue_in`` knows."""
@@ -50,5 +59,5 @@ class KeyMap:
             return name.removeprefix(start)
         if name.startswith(self._laravels) and not name.endswith(":notify"):
             queue = _COMPANION.sub("", name.removeprefix(self._laravels))
-            return None if _COMPANION.search(queue) else queue
+            return queue if is_queue_name(queue) else None
         return None

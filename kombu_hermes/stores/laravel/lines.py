@@ -2,6 +2,7 @@
 
 from kombu_hermes.stores.base import Lines
 from kombu_hermes.stores.laravel import marks, reservations, steps
+from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.redis.client import Client, decode, encode
 from kombu_hermes.stores.redis.lines import TicketLines, bounds, new_ticket, order_of
@@ -11,9 +12,10 @@ from kombu_hermes.stores.values import Claim
 class SharedLines(TicketLines):
     """The lines of Laravel's own queues. A job that leaves one goes to the head of Laravel's list."""
 
-    def __init__(self, client: Client, keys: KeyMap) -> None:
+    def __init__(self, client: Client, keys: KeyMap, horizon: Horizon) -> None:
         super().__init__(client, lambda queue: keys.of(queue).lines)
         self._keys = keys
+        self._horizon = horizon
 
     def mark(self, claim: Claim) -> str:
         return decode(claim.handle.token) if claim.handle else ""
@@ -36,6 +38,7 @@ class SharedLines(TicketLines):
             job = reservations.released(claim.handle, crashed=False) if claim.redelivered else claim.body
             arguments = (member, new_ticket(line, order, token), job)
             self._client.run(steps.BLOCK, self._keys.of(claim.queue), arguments)
+            self._horizon.released(claim, claim.queue)
 
     def unblock(self, queue: str, line: str) -> float | None:
         return order_of(self._client.run(steps.UNBLOCK, self._keys.of(queue), bounds(line)))
@@ -44,9 +47,9 @@ class SharedLines(TicketLines):
 class LaravelLines(Lines):
     """Passes each call to the layout that holds the queue."""
 
-    def __init__(self, client: Client, keys: KeyMap, private: Lines) -> None:
+    def __init__(self, client: Client, keys: KeyMap, private: Lines, horizon: Horizon) -> None:
         self._options = client.options
-        self._shared = SharedLines(client, keys)
+        self._shared = SharedLines(client, keys, horizon)
         self._private = private
 
     def _home(self, queue: str) -> Lines:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from kombu_hermes.formats.laravel import fell_due
 from kombu_hermes.stores.laravel import marks, reservations, steps
-from kombu_hermes.stores.laravel.keys import KeyMap
+from kombu_hermes.stores.laravel.failures import IN_HASH, Failures
+from kombu_hermes.stores.laravel.horizon import Horizon
+from kombu_hermes.stores.laravel.keys import KeyMap, is_queue_name
 from kombu_hermes.stores.redis.client import Argument, Client, decode
 from kombu_hermes.stores.redis.scripts import repeat_briefly
 from kombu_hermes.stores.redis.waker import Waker
@@ -14,9 +16,17 @@ from kombu_hermes.stores.values import Claim, Copy, Counts, Failure, Item
 
 
 class LaravelQueues:
-    """Laravel's own queues. Each change is one script or command, so a crash leaves a job in one place."""
+    """Laravel's own queues. Each change is one script or command, so a crash leaves a job in one place.
 
-    def __init__(self, client: Client, waker: Waker, keys: KeyMap) -> None:
+    A row of failed_jobs is written before the job leaves Redis, so there a crash leaves it in both.
+    """
+
+    def __init__(
+        self, client: Client, waker: Waker, keys: KeyMap, failures: Failures, horizon: Horizon
+    ) -> None:
+        self._failures = failures
+        self._table = failures.table
+        self._horizon = horizon
         self._client = client
         self._options = client.options
         self._waker = waker
@@ -27,10 +37,11 @@ class LaravelQueues:
 
     def exists(self, queue: str) -> bool:
         questions = [(b"SISMEMBER", self._keys.declared, queue), (b"EXISTS", *self._keys.of(queue))]
-        return any(self._client.pipeline(questions))
+        return any(self._client.pipeline(questions)) or bool(self._table and self._table.count(queue))
 
     def queues(self) -> list[str]:
         found: set[str | None] = set(map(decode, self._client.call(b"SMEMBERS", self._keys.declared)))
+        found.update(name for name in (self._table.queues() if self._table else ()) if is_queue_name(name))
         cursor = b"0"
         while True:
             cursor, keys = self._client.call(b"SCAN", cursor, b"MATCH", self._keys.pattern(), b"COUNT", 5000)
@@ -39,27 +50,38 @@ class LaravelQueues:
                 return [name for name in found if name is not None]
 
     def counts(self, queue: str) -> Counts:
+        self._failures.forget_all_retried(queue)
         ready, delayed, reserved, failed, blocked, first = self._client.run(
             steps.COUNTS, self._keys.of(queue)
         )
+        failed += self._table.count(queue) if self._table else 0
         return Counts(ready, delayed, reserved, failed, fell_due(first) if first else None, blocked)
 
     def purge(self, queue: str) -> int:
         return int(self._client.run(steps.PURGE, self._keys.of(queue)))
 
     def delete(self, queue: str) -> None:
-        self._client.pipeline([(b"UNLINK", *self._keys.of(queue)), (b"SREM", self._keys.declared, queue)])
+        keys = (*self._keys.of(queue), self._keys.in_horizon(queue))
+        self._client.pipeline([(b"UNLINK", *keys), (b"SREM", self._keys.declared, queue)])
+        if self._table:
+            self._table.delete(queue)
 
     def write_for(self, queue: str, item: Item) -> Write:
         keys = self._keys.of(queue)
         return Write((len(keys), *keys), (item.body, item.execute_at or 0), len(item.body), steps.PUT)
 
     def put(self, queue: str, item: Item) -> None:
-        write_one(self._client, self.write_for(queue, item))
+        write = self.write_for(queue, item)
+        self._horizon.pushed(queue, (item.body,))
+        write_one(self._client, write)
 
     def put_failed(self, queue: str, item: Item, failure: Failure) -> None:
-        arguments = (reservations.new_token(), marks.original(item.body), failure.to_bytes())
-        self._client.run(steps.PUT_FAILED, self._keys.of(queue), arguments)
+        keys, job = self._keys.of(queue), marks.original(item.body)
+        if not (place := self._failures.add_row(queue, job, failure)):
+            field = reservations.new_token()
+            self._client.run(steps.PUT_FAILED, keys, (field, job, failure.to_bytes()))
+            place = IN_HASH + field
+        self._horizon.failed(queue, job, failure, place)
 
     def claim(self, queues: Sequence[str], limit: int, *, fresh: bool = False) -> list[Claim]:
         """From the first of the queues that has anything, so that an error never strands earlier claims."""
@@ -71,38 +93,53 @@ class LaravelQueues:
             if len(taken) < limit:
                 self._waker.rest([queue], float(due_in), found=bool(taken))
             if taken:
-                return [reservations.to_claim(self._options, queue, *each) for each in taken]
+                claims = [reservations.to_claim(self._options, queue, *each) for each in taken]
+                self._horizon.reserved(queue, claims)
+                return claims
         return []
 
     def ack(self, claim: Claim) -> None:
-        if claim.handle:
-            self._client.call(b"ZREM", self._keys.of(claim.queue).reserved, claim.handle.member)
+        if claim.handle and self._client.call(
+            b"ZREM", self._keys.of(claim.queue).reserved, claim.handle.member
+        ):
+            self._horizon.completed(claim)
 
     def release(self, claim: Claim, *, crashed: bool = False) -> None:
         if claim.handle:
             job = reservations.released(claim.handle, crashed=crashed)
             self._client.run(steps.RELEASE, self._keys.of(claim.queue), (claim.handle.member, job))
+            self._horizon.released(claim, claim.queue)
 
     def fail(self, claim: Claim, failure: Failure) -> None:
         if claim.handle:
-            arguments = (*claim.handle, marks.original(claim.handle.member), failure.to_bytes())
-            self._client.run(steps.FAIL, self._keys.of(claim.queue), arguments)
+            self.replace(claim, [Copy(Item(claim.handle.member, 0), failure)])
 
     def forward(self, claim: Claim, queue: str) -> None:
         if claim.handle:
             keys = (*self._keys.of(claim.queue), *self._keys.of(queue))
             self._client.run(steps.FORWARD, keys, (claim.handle.member, marks.original(claim.handle.member)))
+            self._horizon.released(claim, queue)
 
     def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:
-        if claim.handle:
-            arguments: list[Argument] = [*claim.handle]
-            for each in copies:
-                if each.failure:
-                    arguments += (marks.original(each.item.body), 0, each.failure.to_bytes())
-                else:
-                    job = marks.with_crashes(each.item.body, each.crashes, claim.handle.token)
-                    arguments += (job, each.item.execute_at or 0, b"")
-            self._client.run(steps.REPLACE, self._keys.of(claim.queue), arguments)
+        # A row cannot be part of the script, so the claim is checked, and extended, before one is written.
+        if not claim.handle or (self._table and any(each.failure for each in copies) and self.renew([claim])):
+            return
+        queue, (member, token) = claim.queue, claim.handle
+        arguments: list[Argument] = [member]
+        failed = []
+        for number, each in enumerate(copies):
+            if each.failure is None:
+                job = marks.with_crashes(each.item.body, each.crashes, token)
+                arguments += (job, each.item.execute_at or 0, b"", b"")
+                continue
+            job, field = marks.original(each.item.body), f"{decode(token)}.{number}"
+            if not (place := self._failures.add_row(queue, job, each.failure)):
+                arguments += (job, 0, each.failure.to_bytes(), field)
+            failed.append((job, each.failure, place or IN_HASH + field))
+        if self._client.run(steps.REPLACE, self._keys.of(queue), arguments):
+            self._horizon.released(claim, queue)
+            for job, failure, place in failed:
+                self._horizon.failed(queue, job, failure, place)
 
     def renew(self, claims: Sequence[Claim]) -> list[Claim]:
         groups = defaultdict(list)
@@ -125,6 +162,8 @@ class LaravelQueues:
             return bool(pending)
 
         repeat_briefly(tend_pending)
+        for queue in queues:
+            self._failures.forget_some_retried(queue)
 
     def watch(self, queue: str) -> None:
         keys = self._keys.of(queue)

@@ -3,16 +3,22 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
+from kombu_hermes.errors import import_extra
 from kombu_hermes.options import Options
 from kombu_hermes.stores.base import Browser, Lines, Records, ShutdownSignal, Store
 from kombu_hermes.stores.checks import Checks
 from kombu_hermes.stores.laravel.browser import LaravelBrowser
+from kombu_hermes.stores.laravel.checks import check_horizon
+from kombu_hermes.stores.laravel.failures import Failures
+from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.laravel.lines import LaravelLines
 from kombu_hermes.stores.laravel.options import LaravelOptions
 from kombu_hermes.stores.laravel.queues import LaravelQueues
+from kombu_hermes.stores.laravel_app.cache import Cache
+from kombu_hermes.stores.laravel_app.checks import check_cache
 from kombu_hermes.stores.laravel_app.redis_cache import RedisCache
 from kombu_hermes.stores.laravel_app.signals import RestartSignal, paused_by_artisan
 from kombu_hermes.stores.laravel_app.unique import UniqueLocks
@@ -23,6 +29,9 @@ from kombu_hermes.stores.redis.store import RedisStore
 from kombu_hermes.stores.redis.waker import Waker
 from kombu_hermes.stores.redis.writes import write_many
 from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item
+
+if TYPE_CHECKING:
+    from kombu_hermes.stores.laravel.failed_table import FailedTable
 
 
 class LaravelStore(Store):
@@ -36,11 +45,15 @@ class LaravelStore(Store):
         self._options = options
         self._client = Client(url, options)
         self._cache = Client(url, dataclasses.replace(options, virtual_host=options.cache_db))
-        self._caches = [RedisCache(self._client, self._cache)]
+        self._table = table = _open_table(options)
+        caches: list[Cache] = [RedisCache(self._client, self._cache), *([table.cache] if table else [])]
+        self._caches = [cache for cache in caches if options.cache_store in (None, cache.name)]
         self._locks = UniqueLocks(self._caches, options)
         self._waker = Waker(self._client)
         self._keys = KeyMap(options.global_keyprefix)
-        self._shared = LaravelQueues(self._client, self._waker, self._keys)
+        self._horizon = Horizon(self._client, self._keys, options)
+        self._failures = Failures(self._client, self._keys, table, self._horizon)
+        self._shared = LaravelQueues(self._client, self._waker, self._keys, self._failures, self._horizon)
         self._private = RedisStore(url, options.for_private_queues(), self._client, self._waker)
 
     def _home(self, queue: str) -> LaravelQueues | RedisStore:
@@ -52,11 +65,13 @@ class LaravelStore(Store):
 
     @property
     def browser(self) -> Browser:
-        return LaravelBrowser(self._client, self._keys, self._private.browser, self._locks)
+        return LaravelBrowser(
+            self._client, self._keys, self._private.browser, self._locks, self._failures, self._horizon
+        )
 
     @property
     def lines(self) -> Lines:
-        return LaravelLines(self._client, self._keys, self._private.lines)
+        return LaravelLines(self._client, self._keys, self._private.lines, self._horizon)
 
     def paused(self, queues: Sequence[str]) -> frozenset[str]:
         return self._private.paused(queues) | paused_by_artisan(self._caches, self._options, queues)
@@ -76,11 +91,20 @@ class LaravelStore(Store):
         roles = {"": "list", ":delayed": "zset", ":reserved": "zset"}
         queues = self._options.shared_queues()
         kinds = {f"queues:{queue}{role}": kind for queue in queues for role, kind in roles.items()}
-        return checks(self._client, kinds, advice)
+        found = {
+            **checks(self._client, kinds, advice),
+            "cache": lambda: check_cache(self._caches, self._options),
+        }
+        if self._table:
+            found["failed_jobs"] = self._table.check
+        found["Horizon"] = lambda: check_horizon(self._client, self._options)
+        return found
 
     def close(self) -> None:
         self._private.close()  # It closes the client and the waker too.
         self._cache.close()
+        if self._table:
+            self._table.close()
 
     def declare(self, queue: str) -> None:
         self._home(queue).declare(queue)
@@ -105,6 +129,11 @@ class LaravelStore(Store):
         self._home(queue).put(queue, item)
 
     def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
+        for queue, neighbours in itertools.groupby(
+            entries if self._horizon.is_on else (), lambda each: each[0]
+        ):
+            if self._home(queue) is self._shared:
+                self._horizon.pushed(queue, (item.body for _, item in neighbours))
         writes = (self._home(queue).write_for(queue, item) for queue, item in entries)
         write_many(self._client, writes, on_stored)
 
@@ -169,3 +198,12 @@ class LaravelStore(Store):
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return self._waker.idle_seconds(queues)
+
+
+def _open_table(options: LaravelOptions) -> "FailedTable | None":
+    if not options.database_url:
+        return None
+    import_extra("sqlalchemy", "sql")
+    from kombu_hermes.stores.laravel.failed_table import FailedTable
+
+    return FailedTable(options.database_url, options)

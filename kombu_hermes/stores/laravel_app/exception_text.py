@@ -13,16 +13,18 @@ from kombu_hermes.stores.values import Failure
 _LAST_LINE = "\n\nkombu-hermes "
 
 
+def readable(failure: Failure) -> str:
+    return _storable(failure.reason + ("" if failure.traceback is None else f"\n{failure.traceback}"))
+
+
 def write(failure: Failure) -> str:
-    reason = _storable(failure.reason)
-    traceback = "" if failure.traceback is None else f"\n{_storable(failure.traceback)}"
     rest = {
         "v": 1,
-        "reason_length": len(reason),
+        "reason_length": len(_storable(failure.reason)),
         "failed_at": failure.failed_at,
         "expires_at": failure.expires_at,
     }
-    return reason + traceback + _LAST_LINE + json.dumps(rest)
+    return readable(failure) + _LAST_LINE + json.dumps(rest)
 
 
 def read(text: str, failed_at: float) -> Failure:

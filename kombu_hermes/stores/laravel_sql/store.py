@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import sqlalchemy as sa
@@ -237,7 +237,7 @@ class LaravelSqlStore(Store):
         self._database.transact(move)
         self._poller.stir(queue)
 
-    def _keeping(self, queue: str, copy: Copy) -> Callable[[sa.Connection], None]:
+    def _keeping(self, queue: str, copy: Copy) -> Callable[[sa.Connection], object]:
         """Return what stores the copy, in its queue or among the failed."""
         rows, failure = self._homes.of(queue), copy.failure
         if failure is None:
@@ -268,6 +268,9 @@ class LaravelSqlStore(Store):
 
     def refresh(self) -> None:
         self._watcher.refresh()
+
+    def empty_until(self) -> Mapping[str, float]:
+        return dict.fromkeys(self._watcher.quiet.copy(), math.inf)
 
     def idle_seconds(self, queues: Sequence[str]) -> float:
         return math.inf if self._watcher.quiet.issuperset(queues) else self._options.polling_interval

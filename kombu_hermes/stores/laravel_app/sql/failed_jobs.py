@@ -43,8 +43,8 @@ class FailedJobs:
         """``queue:retry all`` would destroy a body that is no job."""
         return tables.is_name(queue) and tables.is_text(body) and bool(fields_of(body))
 
-    def add(self, connection: sa.Connection, queue: str, body: bytes, failure: Failure) -> None:
-        """Adding the very same failure again changes nothing."""
+    def add(self, connection: sa.Connection, queue: str, body: bytes, failure: Failure) -> str:
+        """Return the row's uuid. Adding the very same failure again changes nothing."""
         table, exception = self.table, exception_text.write(failure)
         row = {"connection": self._connection_name, "queue": queue, "payload": body, "exception": exception}
         own = fields_of(body).get("uuid")
@@ -56,7 +56,8 @@ class FailedJobs:
                 moment = datetime.fromtimestamp(int(failure.failed_at), timezone.utc).replace(tzinfo=None)
                 connection.execute(table.insert().values(uuid=name, failed_at=moment, **row))
             if taken is None or tuple(taken) == tuple(row.values()):
-                return
+                break
+        return name
 
     def take(self, connection: sa.Connection, row: FailedRow) -> bool:
         """Delete the row. False if it was gone."""

@@ -3,12 +3,11 @@
 import shutil
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
 from tests.manual.pages import ROOT
-from tests.support.processes import require
+from tests.support.processes import free_port, require
 
 
 def run(*command, **options):
@@ -17,30 +16,42 @@ def run(*command, **options):
     return done.stdout
 
 
-def wheel(directory):
-    """Through the sdist, which must therefore be whole too."""
-    run(sys.executable, "-m", "build", "--outdir", directory, ROOT)
-    [built] = directory.glob("*.whl")
-    sources = {str(path.relative_to(ROOT)) for path in ROOT.glob("*_hermes/**/*.*")}
-    needed = {name for name in sources if name.endswith((".py", ".lua", "py.typed"))}
-    assert needed <= set(zipfile.ZipFile(built).namelist())
-    return built
+def commit_sources(clone):
+    """A repository of the files as they are now. So a file that .gitignore hides is missed, as by a user."""
+    for name in ("celery_hermes", "kombu_hermes"):
+        shutil.copytree(ROOT / name, clone / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in (".gitignore", "README.rst", "pyproject.toml", "setup.cfg"):
+        shutil.copy(ROOT / name, clone)
+    git = ("git", "-C", clone, "-c", "user.name=Test", "-c", "user.email=test@example.com")
+    run(*git, "init")
+    run(*git, "add", ".")
+    run(*git, "commit", "--no-verify", "--no-gpg-sign", "--message=Sources")
 
 
-def git_url(directory):
-    require("git")
-    return f"git+{ROOT.as_uri()}"
+def files(directory):
+    paths = [path for path in directory.glob("*_hermes/**/*") if "__pycache__" not in path.parts]
+    return {path.relative_to(directory) for path in paths if path.is_file()}
 
 
-@pytest.mark.long
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_runs_the_demo(tmp_path, source):
-    python = tmp_path / "env" / "bin" / "python"
-    run(sys.executable, "-m", "venv", tmp_path / "env")
-    run(python, "-m", "pip", "install", source(tmp_path))
-    shutil.copytree(ROOT / "examples" / "demo", tmp_path / "demo")
+def test_it_installs_whole_from_a_wheel_and_from_a_git_url(tmp_path):
+    require("git")
+    clone, python = tmp_path / "clone", tmp_path / "env" / "bin" / "python"
+    commit_sources(clone)
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    [installed] = (tmp_path / "env").glob("lib/*/site-packages")
+    pip = (sys.executable, "-m", "pip", "--python", python)
 
+    # The wheel is built from the sdist, which must therefore be whole too.
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, clone)
+    run(*pip, "install", "--no-compile", *tmp_path.glob("*.whl"))
+    assert files(installed) == files(ROOT)
+    shutil.copytree(ROOT / "examples" / "demo", tmp_path / "demo")
     assert "reminded of 'monthly'" in run(python, "run.py", cwd=tmp_path / "demo")
-    command = [python, "-m", "celery", "-b", "hermes-redis://127.0.0.1:1", "hermes", "status"]
+
+    run(*pip, "uninstall", "--yes", "kombu-hermes")
+    assert files(installed) == set()
+    run(*pip, "install", "--no-compile", f"git+{clone.as_uri()}")
+    assert files(installed) == files(ROOT)
+    command = [python, "-m", "celery", "-b", f"hermes-redis://127.0.0.1:{free_port()}", "hermes", "status"]
     assert "[redis]" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr

@@ -15,10 +15,13 @@ from hypothesis import strategies as st
 from kombu import Exchange, Queue
 from kombu.exceptions import EncodeError
 
-from celery_hermes import Hermes, LimitedTask, Unique, delay_many
+from celery_hermes import Hermes, LimitedTask, Unique, delay_many, shadow
+from celery_hermes.brokers import brokers_of
 from celery_hermes.bulk import copies, sending
 from celery_hermes.bulk.ways import Way, way_for
-from kombu_hermes import StoreError
+from celery_hermes.shadow import WITHHELD_QUEUE, withholding
+from kombu_hermes import Message, StoreError
+from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
 from tests.support.project import close_pools
 from tests.support.waiting import wait_until
@@ -192,6 +195,20 @@ def test_a_duplicate_of_a_unique_task_gets_the_first_ones_id(make_add):
     add = make_add(task_options={"base": LimitedTask, "limits": [Unique(key="{x}")]})
     ids = delay_many(add, [(1, 0), (2, 0), (2, 5), (1, 5)])
     assert (ids[2:], firsts(add)) == ([ids[1], ids[0]], [1, 2])
+
+
+def test_a_shadow_handler_sends_none_of_the_calls(make_add, monkeypatch):
+    monkeypatch.setattr(Celery, "send_task", Celery.send_task)  # Withholding wraps it for good.
+    monkeypatch.setattr(shadow, "_withhold_tasks_of_all_apps", shadow._withhold_tasks_of_all_apps.__wrapped__)
+    add = make_add()
+    brokers = brokers_of(add.app)
+    with withholding(brokers, Message("handled")):
+        assert way_for(add, {}) is Way.SINGLY
+        ids = delay_many(add, [(number, 0) for number in range(3)])
+    broker = brokers.live()
+    withheld = [broker.unpack(each).message for each in broker.browser.scan(WITHHELD_QUEUE, State.FAILED)]
+    assert {each.id: each.payload for each in withheld} == {id: [at, 0] for at, id in enumerate(ids)}
+    assert taken(add) == []
 
 
 def test_the_ledger_gets_a_row_for_each_call(make_add, tmp_path):

@@ -1,14 +1,11 @@
 """The Hermes JSON envelope, as written by Hermes 1.x to 6.x."""
 
-import functools
 import math
-import pkgutil
 import re
-from collections.abc import Callable
 from typing import Any
 
 from kombu_hermes.errors import SerializeError
-from kombu_hermes.formats import json_text
+from kombu_hermes.formats import json_text, skimming
 from kombu_hermes.formats.base import EXTENSION_VERSION, Envelope, Extension, Format, Outline
 from kombu_hermes.message import Message
 
@@ -41,7 +38,7 @@ class HermesFormat(Format):
         return Envelope(message, read_extension(document))
 
     def skim(self, body: bytes) -> Outline | None:
-        return _skimmer()(body)
+        return skimming.skim(body)
 
     def encode(self, message: Message, queue: str, extension: Extension | None = None) -> bytes:
         check_message(message)
@@ -57,14 +54,7 @@ class HermesFormat(Format):
         }
         if extension is not None:
             document["kombu"] = extension
-        return json_text.dumps(document, for_php=self._for_php)
-
-
-@functools.cache
-def _skimmer() -> Callable[[bytes], Outline | None]:
-    """Imported when first used, since only searches need msgspec."""
-    skim: Callable[[bytes], Outline | None] = pkgutil.resolve_name("kombu_hermes.formats.skimming:skim")
-    return skim
+        return json_text.dumps(document, for_php=True) if self._for_php else json_text.dumps_private(document)
 
 
 def check_message(message: Message) -> None:

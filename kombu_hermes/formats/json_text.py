@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+import msgspec
+
 from kombu_hermes.errors import SerializeError
 
 #: The deepest document that PHP reads with its default depth of 512.
@@ -20,20 +22,43 @@ def _refuse_constant(name: str) -> NoReturn:
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 _encode_ascii = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _encode_unicode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False).encode
+_decode_quickly = msgspec.json.Decoder().decode
+_encode_quickly = msgspec.json.Encoder().encode
 
 
 def loads(body: bytes) -> Any:
     try:
-        document = _decode(body.decode().removeprefix("\ufeff"))
+        document = _decode_quickly(body)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        # Python also reads lone surrogates and numbers beyond a float, and its errors never quote the body.
+        document = _read(body)
+    if nests_deeper(document, body, MAX_NESTING):
+        raise _too_deep()
+    return document
+
+
+def _read(body: bytes) -> Any:
+    try:
+        return _decode(body.decode().removeprefix("\ufeff"))
     except UnicodeDecodeError as error:
         raise SerializeError(f"The body is not UTF-8, from byte {error.start}") from None
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
         raise SerializeError(f"The body is not JSON: {error}" if body else "The body is empty") from None
-    if nests_deeper(document, body, MAX_NESTING):
-        raise _too_deep()
-    return document
+
+
+def dumps_private(document: Any) -> bytes:
+    """``dumps`` for a body that only Python reads, where a float such as 1e16 may be spelled another way."""
+    try:
+        body = _encode_quickly(document)
+        # msgspec also writes what JSON does not hold, such as a date or NaN. Those read back changed.
+        is_faithful = body.isascii() and _decode_quickly(body) == document
+    except (TypeError, ValueError, OverflowError, msgspec.MsgspecError, RecursionError):
+        is_faithful = False
+    if is_faithful and not nests_deeper(document, body, MAX_NESTING):
+        return body
+    return dumps(document, for_php=False)
 
 
 def dumps(document: Any, *, for_php: bool) -> bytes:

@@ -25,7 +25,8 @@ from kombu_hermes.transport.codec.shapes import (
     shape_of,
 )
 
-to_json = json.JSONEncoder().encode
+#: As kombu writes it. A value that was read from JSON holds no cycle.
+to_json = json.JSONEncoder(check_circular=False).encode
 
 
 class Parts(NamedTuple):

@@ -68,7 +68,7 @@ def pack(broker: Broker, queue: str, outgoing: Outgoing, exchange: str = "", rou
     route = {"route": [exchange, routing_key]} if exchange else {}
     try:
         message, extension = _split(outgoing, shared, opaque=False)
-        item = broker.pack(queue, message, extension | route)
+        item = broker.pack(queue, message, extension | route if route else extension)
     except SerializeError:
         # Slower, for what strict JSON cannot hold: a date in a header, or NaN on a private queue.
         message, extension = _split(outgoing, shared, opaque=not shared)
@@ -77,7 +77,7 @@ def pack(broker: Broker, queue: str, outgoing: Outgoing, exchange: str = "", rou
         item.portable = survives_php(message, extension, item.body)
     else:
         item.portable = False
-        item.lane = lane_of(int(outgoing.priority or 0))
+        item.lane = lane_of(int(outgoing.priority)) if outgoing.priority else 0
     return item
 
 
@@ -89,8 +89,8 @@ def _split(outgoing: Outgoing, shared: bool, *, opaque: bool) -> tuple[Message, 
     value = plain_value(outgoing) if opaque and shared else None if opaque else json_text.loads(body)
     opaque = opaque or not _is_rebuilt(body, value, shared)
     extension: Extension = {"v": EXTENSION_VERSION, "headers": headers, "properties": properties}
-    if outgoing.is_task and (_is_call(value) or (opaque and not shared)):
-        call = value if _is_call(value) else None
+    call = value if headers and _is_call(value) else None
+    if (call is not None or (opaque and not shared)) and outgoing.is_task:
         message = _split_task(extension, call, derive_reprs=not opaque and len(body) < _LONGEST_REPR)
         if opaque:
             extension["shape"] = shapes.OPAQUE_CALL
@@ -155,6 +155,8 @@ def _split_plain(outgoing: Outgoing, value: Any, shared: bool) -> Message:
             raise SerializeError("PHP cannot read Celery's task protocol 1. Set task_protocol = 2")
         eta = eta_seconds(value.get("eta")) if value["utc"] else None
         return Message(str(value["task"]), value, str(value["id"]), None, eta)
+    if not outgoing.headers and outgoing.properties.keys().isdisjoint(("type", "message_id")):
+        return Message(UNTYPED, value)
     type = _text(outgoing.headers, "type") or _text(outgoing.properties, "type") or UNTYPED
     return Message(type, value, _text(outgoing.headers, "id") or _text(outgoing.properties, "message_id"))
 

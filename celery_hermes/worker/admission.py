@@ -1,7 +1,6 @@
 """The first look at each delivery: run it, forward it, or move it to failed."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from celery.exceptions import NotRegistered
@@ -46,7 +45,9 @@ class TaskAdmission:
         try:
             if self._prepare(delivery) and self._limiter.admits(delivery, self._endings):
                 self._conditions.count(delivery)
-                with _revoked_if_stored_so(delivery):
+                if delivery.revoked and delivery.envelope.message.id not in state.revoked:
+                    _receive_as_revoked(celery_receive, delivery)
+                else:
                     celery_receive(delivery)
         except Exception as error:
             self._endings.give_up(delivery, error)
@@ -84,16 +85,12 @@ class TaskAdmission:
         return True
 
 
-@contextlib.contextmanager
-def _revoked_if_stored_so(delivery: Delivery) -> Iterator[None]:
+def _receive_as_revoked(celery_receive: Callable[[Delivery], object], delivery: Delivery) -> None:
     """The store's revoke is for this message alone, so the worker must not go on to remember the id."""
     id = delivery.envelope.message.id
-    if not delivery.revoked or id in state.revoked:
-        yield
-        return
     state.revoked.add(id)
     try:
-        yield
+        celery_receive(delivery)
     finally:
         state.revoked.discard(id)
 

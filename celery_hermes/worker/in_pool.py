@@ -39,14 +39,20 @@ class Report(NamedTuple):
     copies: tuple[Copy, ...] | None = None
 
 
-def run_pickled(pickled: bytes) -> Report:
+def run_pickled(pickled: bytes) -> tuple[Any, ...]:
+    """Returns a Report as a plain tuple, which is several times as quick to pickle."""
+    return tuple(_unpickle_and_run(pickled))
+
+
+def _unpickle_and_run(pickled: bytes) -> Report:
     """A process dies of a job or a report that it cannot unpickle, so both are tried here."""
     try:
-        trace, arguments, this_run = pickle.loads(pickled)
+        trace, arguments, run_arguments = pickle.loads(pickled)
         # A task may have made another app the current one. A spawned process has inherited none.
         task = (worker_apps[-1] if worker_apps else current_app).tasks[arguments[0]]
     except Exception as error:
         return Report(None, failure_of(error))
+    this_run = Run(*run_arguments)
     report = run(task, trace, arguments, this_run)
     if report.result and report.result[0]:
         try:

@@ -48,9 +48,8 @@ class PoolCalls:
         if not isinstance(request, EndingRequest) or kwargs:  # Another library has its own use for the pool.
             return self._apply_async(target, args, kwargs, **options)
         job = self._job(request, bool(self._has_time_limit or options.get("timeout")))
-        run = Run(
-            job, self._options.priority_of(request.message.queue), self._limiter.run_of(request.message)
-        )
+        # The arguments of a Run. A tuple is several times as quick to pickle.
+        run = (job, self._options.priority_of(request.message.queue), self._limiter.run_of(request.message))
         options.update(
             accept_callback=functools.partial(_accept, request),
             callback=functools.partial(self._on_return, request, job),
@@ -58,7 +57,7 @@ class PoolCalls:
             timeout_callback=functools.partial(self._on_timeout, request, job),
         )
         if not self._has_processes:
-            return self._apply_async(in_pool.run, (request.task, target, args, run), **options)
+            return self._apply_async(in_pool.run, (request.task, target, args, Run(*run)), **options)
         try:
             pickled = pickle.dumps((target, _without_repeated_arguments(*args), run), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
@@ -67,8 +66,8 @@ class PoolCalls:
         return self._apply_async(in_pool.run_pickled, (pickled,), **options)
 
     def _on_return(self, request: EndingRequest, job: Job | None, value: Any) -> None:
-        if isinstance(value, in_pool.Report):
-            self._endings.after_run(request, value)
+        if isinstance(value, tuple):
+            self._endings.after_run(request, in_pool.Report(*value))
         elif isinstance(value, ExceptionInfo):  # A task in this process raised SystemExit or the like.
             self._endings.after_crash(request, job, value)
         elif not request.is_terminating:  # Its greenlet was killed, and not for a revoke.

@@ -11,6 +11,8 @@ from celery_hermes.worker.decisions import Verdict
 from celery_hermes.worker.endings import Endings
 from kombu_hermes.errors import SerializeError
 
+_NO_LIMITS = [None, None]
+
 
 class EndingRequest(RevokeHook, Request):  # type: ignore[misc]
     """Settles nothing itself. While its delivery ends, an ack or a reject is only noted as a verdict."""
@@ -23,9 +25,10 @@ class EndingRequest(RevokeHook, Request):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         limits = self.time_limits  # Celery uses them unchecked, in the event loop.
-        if not isinstance(limits, (list, tuple)) or len(limits) != 2 or not all(map(_is_time_limit, limits)):
+        if limits != _NO_LIMITS and not _are_time_limits(limits):
             raise SerializeError("The task's time limit is not a number of seconds")
-        if not isinstance(self.kwargs, Mapping):  # Celery would report a success, and never run the task.
+        # Celery would report a success, and never run the task.
+        if not isinstance(self.kwargs, (dict, Mapping)):
             raise SerializeError("The task's keyword arguments are not an object")
 
     def acknowledge(self) -> None:
@@ -58,6 +61,10 @@ class EndingRequest(RevokeHook, Request):  # type: ignore[misc]
 
     def on_revoked(self, announce: Callable[[], None]) -> None:
         self.endings.after_revoke(self, announce)
+
+
+def _are_time_limits(limits: object) -> bool:
+    return isinstance(limits, (list, tuple)) and len(limits) == 2 and all(map(_is_time_limit, limits))
 
 
 def _is_time_limit(value: object) -> bool:

@@ -18,7 +18,7 @@ docs: $(TOX)
 	@echo "Open docs/_build/index.html"
 
 bench: $(TOX)
-	$(TOX) run -e bench
+	$(TOX) run -e bench -- --rst docs/benchmarks.rst --rst README.rst --svg docs/benchmarks.svg
 
 servers:
 	@sh tests/install-servers.sh

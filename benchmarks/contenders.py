@@ -49,7 +49,9 @@ CONTENDERS = {
         Contender("hermes", "hermes://", _DISK, backend=_DISK),
         Contender("hermes-redis", "hermes-redis://", "hermes-redis://{redis}"),
         Contender(STOCK, "redis://", _REDIS, backend=_REDIS),
-        Contender("redis-plus", "celery-redis-plus", "valkey://{redis}", needs="celery_redis_plus"),
+        Contender(
+            "redis-plus", "celery-redis-plus", "valkey://{redis}", needs="celery_redis_plus", most_rounds=1
+        ),
         Contender("filesystem", "filesystem://", "filesystem://", _FOLDERS | _POLL, **_SLOW),
         # It passes its options to SQLAlchemy, so ``trial`` sets its polling interval another way.
         Contender("sqlite", "sqla+sqlite://", "sqla+sqlite:///{disk}/db", needs="sqlalchemy", **_SLOW),

@@ -24,8 +24,10 @@ def trials(
     groups: dict[str, list[Scenario]] = {}
     for each in scenarios:
         groups.setdefault(each.function if each.part else each.name, []).append(each)
-    steps = [(number, key) for key, group in groups.items() for number in range(rounds or group[0].rounds)]
-    steps.sort(key=lambda step: (groups[step[1]][0].closing_seconds > 0, step[0]))
+    wanted = {key: rounds or group[0].rounds for key, group in groups.items()}
+    steps = [(number, key) for key, count in wanted.items() for number in range(count)]
+    # When time runs out, each scenario has had about the same share of its rounds.
+    steps.sort(key=lambda step: (groups[step[1]][0].closing_seconds > 0, step[0] / wanted[step[1]]))
     deadline = clock() + seconds - sum(group[0].closing_seconds for group in groups.values())
     took: dict[tuple[str, str], float] = {}
     for number, key in steps:

@@ -16,7 +16,7 @@ METRICS = {
     "cpu": Metric("CPU per message", "µs"),
     "p50": Metric("p50", "ms"),
     "p99": Metric("p99", "ms"),
-    "idle_cpu": Metric("CPU", "ms/s"),
+    "idle_cpu": Metric("Idle CPU", "ms/s"),
     "memory": Metric("Worker's peak memory", "MB"),
     "growth": Metric("Growth", "MB"),
     "control": Metric("Slowest ping", "ms"),
@@ -53,7 +53,7 @@ _EVENTED = ("hermes", "hermes-redis", "redis", "redis-plus")
 _ALL = (*_EVENTED, "filesystem", "sqlite")
 _FLOORS = ("memory", "floor-disk", "floor-redis")
 _GAP = (HUEY, NO_BROKER)
-_PUBLISH_AND_DRAIN = ("messages:publish_and_drain", _ALL + _FLOORS, 4000, 200, 5)
+_PUBLISH_AND_DRAIN = ("messages:publish_and_drain", _ALL + _FLOORS, 4000, 200, 7)
 _HOT_KEY = ("limits:hot_key", _OURS, 50_000, 500, 1)
 _BACKLOG = "Drain from a backlog of {:,} tasks"
 
@@ -69,7 +69,7 @@ SCENARIOS = {
             (*_OURS, "redis", "floor-disk"),
             4000,
             200,
-            5,
+            7,
         ),
         Scenario(
             "delay", "A loop of {:,} calls of delay()", "sending:loop", (*_OURS, "redis", *_GAP), 3000, 100
@@ -84,14 +84,16 @@ SCENARIOS = {
             ("hermes-redis", "redis"),
             300,
             20,
-            2,
+            1,
         ),
-        Scenario("idle", "A worker that idles for {:,} s", "footprint:idle", _EVENTED, 5, 1),
-        Scenario("one-worker", "One worker on one queue, {:,} tasks", "crowds:one_worker", _OURS, 3000, 100),
+        Scenario("idle", "A worker that idles for {:,} s", "footprint:idle", _EVENTED, 10, 1, 2),
         Scenario(
-            "workers", "16 workers on one queue, {:,} tasks", "crowds:many_workers", ("hermes",), 3000, 100
+            "one-worker", "One worker on one queue, {:,} tasks", "crowds:one_worker", _OURS, 3000, 100, 2
         ),
-        Scenario("queues", "One worker on 500 queues, {:,} tasks", "crowds:many_queues", _OURS, 3000, 100),
+        Scenario(
+            "workers", "16 workers on one queue, {:,} tasks", "crowds:many_workers", ("hermes",), 3000, 100, 2
+        ),
+        Scenario("queues", "One worker on 500 queues, {:,} tasks", "crowds:many_queues", _OURS, 3000, 100, 2),
         Scenario("quiet-key", "A held key with no line, and then a short one", *_HOT_KEY, part="short"),
         Scenario("hot-key", "A held key with {:,} tasks blocked", *_HOT_KEY, part="long"),
         Scenario("rate", "A Rate of 10/s on three workers, {:,} tasks", "limits:rate", _OURS, 60, 12, 1),
@@ -119,7 +121,7 @@ SCENARIOS = {
             ("hermes", "hermes-mixed", "redis"),
             100,
             5,
-            2,
+            1,
         ),
         Scenario(
             "ledger",

@@ -34,6 +34,7 @@ def hot_key(trial: Trial) -> Figures:
     with Worker(trial, app.LIMITS, options=["--concurrency=2"]) as worker:
         worker.warm_up()
         with _holding(trial, "first"):
+            _time_other_keys(trial, worker, "warm-up", 10)
             before = _beside(trial, worker, "beside-none")
             short_line = block("short", short)
         before |= _drain(short_line, short)
@@ -60,11 +61,15 @@ def _holding(trial: Trial, name: str) -> Iterator[None]:
 
 def _beside(trial: Trial, worker: Worker, name: str) -> Figures:
     """How soon another key's tasks start, and what the worker uses in between."""
-    tally, task = Tally(trial.path(name), max(trial.size // 500, 10)), app.app.tasks["by_key"]
-    waits = time_arrivals(
-        tally, lambda number: task.delay(f"other-{number}", name, number), worker.wait_until
-    )
-    return {"other_key": percentiles(waits)[0], "idle_cpu": worker.idle_cpu(max(trial.size / 12_500, 0.2))}
+    p50, _ = percentiles(_time_other_keys(trial, worker, name, max(trial.size // 500, 10)))
+    return {"other_key": p50, "idle_cpu": worker.idle_cpu(max(trial.size / 10_000, 1))}
+
+
+def _time_other_keys(trial: Trial, worker: Worker, name: str, count: int) -> list[float]:
+    def send(number: int) -> None:
+        app.app.tasks["by_key"].delay(f"other-{number}", name, number)
+
+    return time_arrivals(Tally(trial.path(name), count), send, worker.wait_until)
 
 
 def _drain(tally: Tally, count: int) -> Figures:

@@ -45,6 +45,22 @@ class FileBrowser(Browser):
         with files.translated(f"read the queue {queue!r}"):
             yield from self._read(queue, state, self._handles(queue, state))
 
+    def scan_waiting(self, queue: str) -> Iterator[Stored]:
+        """This is most of a long search, so the usual name takes a short way."""
+        new, now, limit = self._layout.queue(queue).new, time.time(), self._size_limit
+        ready, delayed = State.READY, State.DELAYED
+        with files.translated(f"read the queue {queue!r}"):
+            for name in _in_disk_order(new):
+                lane, key = (0, name) if names.is_plain(name) else names.sort_key(name)
+                due = names.due_of(key)
+                try:
+                    body, problem = files.read_message(new + name, limit)
+                except FileNotFoundError:
+                    continue
+                yield Stored(
+                    queue, delayed if due > now else ready, body, name, due or None, lane, None, problem
+                )
+
     def scan_unseen(self, queue: str, seen: set[int]) -> Iterator[Stored]:
         new, waiting = self._layout.queue(queue).new, set()
         with files.translated(f"read the queue {queue!r}"):

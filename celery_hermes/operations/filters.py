@@ -14,6 +14,7 @@ from typing import Any
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.messages import SkimmedMessage, key_of, scan
 from kombu_hermes.errors import UsageError
+from kombu_hermes.formats.base import Outline
 from kombu_hermes.stores.values import State, Stored
 
 #: Ready comes after the states that lead to it, so that a scan does not miss a message which moves on.
@@ -94,8 +95,11 @@ class Filter:
     @cached_property
     def reads_bodies(self) -> bool:
         ages = any(each is not None for each in (self.older_than, self.newer_than, self.until))
-        content = self.types or self.ids or self.where or self.unreadable
-        return bool(content or ages or self.overdue or self.picks_failures)
+        return self._picks_content or self.unreadable or ages or self.overdue or self.picks_failures
+
+    @cached_property
+    def _picks_content(self) -> bool:
+        return bool(self.types or self.ids or self.where)
 
     @cached_property
     def picks_failures(self) -> bool:
@@ -120,7 +124,10 @@ class Filter:
         if self.until is not None and _came_after(inspected, self.until):
             return False
         if message is None:
-            return not (self.types or self.ids or self.where)
+            return not self._picks_content
+        return self._matches_content(message)
+
+    def _matches_content(self, message: Outline) -> bool:
         return (
             (not self.ids or message.id in self.ids)
             and (not self.types or self._type_pattern.match(message.type) is not None)
@@ -143,10 +150,13 @@ class Filter:
         def matching() -> Iterator[Stored]:
             states = [each for each in self.states if each is State.FAILED or not self.picks_failures]
             broker, keys, reads_bodies = deployment.broker, self.keys, self.reads_bodies
+            picks_content = self._picks_content
             for stored in scan(broker, queues, states, deployment.warn):
                 on_read()
                 if keys and key_of(stored) not in keys:
                     continue
+                if picks_content and (outline := broker.skim(stored)) and not self._matches_content(outline):
+                    continue  # Most messages of a long search end here.
                 if not reads_bodies or self.matches(SkimmedMessage(broker, stored)):
                     yield stored
 

@@ -1,6 +1,6 @@
 """Counts of the stored messages by type."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,18 +14,14 @@ from kombu_hermes.stores.values import State
 class _TypeCounts:
     """What has been seen of one type."""
 
-    states: Counter[State] = field(default_factory=Counter)
+    states: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
     overdue: int = 0
     php_only: int = 0
     oldest: float | None = None
 
-    def add(self, inspected: SkimmedMessage, now: float) -> None:
-        self.states[inspected.stored.state] += 1
-        if inspected.is_overdue(now):
-            self.overdue += 1
-        if inspected.php_only is not None:
-            self.php_only += 1
-        if (created := inspected.created) is not None and (self.oldest is None or created < self.oldest):
+    def add(self, state: State, created: float | None) -> None:
+        self.states[state] += 1
+        if created is not None and (self.oldest is None or created < self.oldest):
             self.oldest = created
 
 
@@ -35,12 +31,18 @@ def count_types(deployment: Deployment, wanted: Filter) -> list[dict[str, Any]]:
     by_type: defaultdict[str | None, _TypeCounts] = defaultdict(_TypeCounts)
     with deployment.progress("Reading", lambda: count(broker, queues, wanted.states)) as advance:
         for stored in wanted.search(deployment, queues, advance):
+            if (outline := broker.skim(stored)) and outline.execute_at is None:  # The usual case, made quick.
+                by_type[outline.type].add(stored.state, outline.created)
+                continue
             inspected = SkimmedMessage(broker, stored)
-            by_type[inspected.message.type if inspected.message else None].add(inspected, wanted.now)
+            counts = by_type[inspected.message.type if inspected.message else None]
+            counts.add(stored.state, inspected.created)
+            counts.overdue += inspected.is_overdue(wanted.now)
+            counts.php_only += inspected.php_only is not None
     rows: list[dict[str, Any]] = [
         {
             "type": type,
-            "count": counts.states.total(),
+            "count": sum(counts.states.values()),
             **{state.value: counts.states[state] for state in State},
             "overdue": counts.overdue,
             "php_only": counts.php_only,

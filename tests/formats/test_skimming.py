@@ -41,7 +41,8 @@ def test_a_usual_body_is_skimmed():
 
 
 def test_the_recorded_bodies_agree():
-    assert any([check(body_of(row)) for row in ROWS])
+    outlines = [check(body_of(row)) for row in ROWS]
+    assert any(outlines)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,14 @@ METRICS = {
     "freed_slot": Metric("Freed slot's p99", "ms"),
     "rate_error": Metric("Error", "%"),
     "burst": Metric("Most in one second", "starts"),
+    "share": Metric("Share of the main process's CPU", "%"),
+    "slowest_page": Metric("Slowest page", "ms"),
+    "counted": Metric("Until all are counted", "s"),
+    "grouped": Metric("Until all failures are grouped", "s"),
+    "types": Metric("types", "s"),
+    "list": Metric("list --type", "s"),
+    "first_row": Metric("Its first row", "s"),
+    "bare_read": Metric("Floor: only fetching", "s"),
 }
 
 
@@ -55,6 +63,7 @@ _FLOORS = ("memory", "floor-disk", "floor-redis")
 _GAP = (HUEY, NO_BROKER)
 _PUBLISH_AND_DRAIN = ("messages:publish_and_drain", _ALL + _FLOORS, 4000, 200, 7)
 _HOT_KEY = ("limits:hot_key", _OURS, 50_000, 500, 1)
+_DEEP_QUEUE = ("operating:deep_queue", _OURS, 1_000_000, 2000, 1)
 _BACKLOG = "Drain from a backlog of {:,} tasks"
 
 SCENARIOS = {
@@ -132,6 +141,9 @@ SCENARIOS = {
             100,
             1,
         ),
+        Scenario(
+            "counters", "The counters' cost: {:,} no-op tasks", "operating:counters", _OURS, 6000, 200, 1
+        ),
         Scenario("backlog-small", _BACKLOG, "backlog:drain", ("hermes", "redis", "filesystem"), 1000, 100),
         Scenario(
             "backlog-flushed",
@@ -152,5 +164,13 @@ SCENARIOS = {
             1,
             closing_seconds=130,
         ),
+        Scenario(
+            "pages",
+            "The dashboard, with {:,} messages waiting and a twentieth as many failed",
+            *_DEEP_QUEUE,
+            part="pages",
+            closing_seconds=120,
+        ),
+        Scenario("search", "Commands that read {:,} messages", *_DEEP_QUEUE, part="search"),
     )
 }

@@ -14,6 +14,7 @@ from kombu_hermes import Message
 #: Set in a worker's environment, to add one of these to Celery's defaults.
 FEATURE_VARIABLE = "BENCHMARK_FEATURE"
 RESULTS, HANDLER, LIMITS = "results", "handler", "limits"
+METERED_COUNTERS = "metered counters"
 PER_SECOND = 10
 HANDLED_TYPE = "benchmark.handled"
 
@@ -71,6 +72,10 @@ def enable(feature: str | None) -> None:
 
         ledger = f"sqlite:///{trial.path('ledger.db')}" if trial.contender.ledger else None
         Hermes(app, ledger=ledger).handler(HANDLED_TYPE)(_handle)
+    elif feature == METERED_COUNTERS:
+        from benchmarks.measure import counter_meter
+
+        counter_meter.install(trial.path("counters.json"))
     elif feature == LIMITS:
         from celery_hermes import Concurrency, LimitedTask, Rate
 

@@ -79,9 +79,10 @@ def show(deployment: Deployment, id: tuple[str, ...], wanted: Filter, as_json: b
 
 
 def _search(deployment: Deployment, wanted: Filter, flush: Callable[[], None]) -> Iterator[InspectedMessage]:
+    queues = deployment.queues(wanted.queues, with_shadows=True)
     return (
         InspectedMessage(deployment.broker, stored)
-        for stored in wanted.search(deployment, deployment.queues(wanted.queues), now_and_then(flush))
+        for stored in wanted.search(deployment, queues, now_and_then(flush))
     )
 
 

@@ -10,7 +10,9 @@ from celery_hermes.cli.output import json_option, note, print_json_list, print_r
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.failures import group_failures
 from celery_hermes.operations.filters import Filter
-from celery_hermes.operations.text import printable, span
+from celery_hermes.operations.shadows import shadow_counts
+from celery_hermes.operations.text import plural, printable, span
+from celery_hermes.shadow import SHADOW_QUEUE
 from kombu_hermes.stores.values import State
 
 
@@ -29,6 +31,8 @@ def failures(deployment: Deployment, wanted: Filter, as_json: bool) -> None:
         print_json_list(rows)
     elif not print_rows(headers, (_cells(row, wanted.now) for row in rows)):
         note("No failed message matches.")
+    if not wanted.queues and (shadows := shadow_counts(deployment)) and shadows.failed:
+        note(f"Apart from these, shadows failed on {plural(shadows.failed)}. See --queue {SHADOW_QUEUE}")
 
 
 def _cells(row: dict[str, Any], now: float) -> list[str]:

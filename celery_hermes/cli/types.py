@@ -55,5 +55,5 @@ def _cells(row: dict[str, Any], numbers: list[str]) -> list[Cell]:
         ("(unreadable)", "red") if row["type"] is None else row["type"],
         *(f"{row[name]:,}" for name in numbers),
         "-" if row["oldest_seconds"] is None else span(row["oldest_seconds"]),
-        "-" if row["type"] is None else _HANDLED[row["handled"]],
+        "-" if row["type"] is None else "shadow" if row["shadowed"] else _HANDLED[row["handled"]],
     ]

@@ -12,8 +12,9 @@ from celery_hermes.operations.chords import ChordNotice
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
 from celery_hermes.operations.selection import Selection
+from celery_hermes.shadow import WITHHELD_QUEUE
 from kombu_hermes.broker import Broker
-from kombu_hermes.errors import NotSupported, SerializeError, StoreError
+from kombu_hermes.errors import NotSupported, SerializeError, StoreError, UsageError
 from kombu_hermes.formats.base import EXTENSION_VERSION
 from kombu_hermes.stores import removals
 from kombu_hermes.stores.base import Browser
@@ -70,6 +71,10 @@ def noting_removals(deployment: Deployment, steps: Steps) -> Steps:
 
 def plan_replay(deployment: Deployment, wanted: Filter, *, reset_retries: bool = False) -> Plan:
     """Delayed messages are taken only if the filter asks for them, by state, by id or as overdue."""
+    if WITHHELD_QUEUE in wanted.queues:
+        raise UsageError(
+            f"{WITHHELD_QUEUE} only records what shadow handlers would have sent. Nothing runs it."
+        )
     if not (wanted.states_given or wanted.ids or wanted.overdue):
         wanted = dataclasses.replace(wanted, states=[State.FAILED])
     advice = f"To retry all that failed: hermes move --queue {failed_queue('NAME')} --to-queue NAME"

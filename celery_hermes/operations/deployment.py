@@ -11,8 +11,9 @@ from typing import Any
 from celery_hermes.brokers import AppBrokers
 from celery_hermes.extension import Hermes, hermes_of
 from celery_hermes.operations.errors import OperationError
+from celery_hermes.shadow import SHADOW_QUEUE, WITHHELD_QUEUE
 from kombu_hermes.broker import Broker
-from kombu_hermes.stores.values import Counts
+from kombu_hermes.stores.values import FAILED_SUFFIX, Counts, failed_queue
 from kombu_hermes.transport.routing import revokes
 
 logger = logging.getLogger("celery_hermes")
@@ -25,6 +26,10 @@ Progress = Callable[[str, Callable[[], int]], contextlib.AbstractContextManager[
 
 #: Importing again is not free: under Django it runs the system checks.
 _imported_apps: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def is_shadow_queue(queue: str) -> bool:
+    return queue.removesuffix(FAILED_SUFFIX) in (SHADOW_QUEUE, WITHHELD_QUEUE)
 
 
 def _no_progress(
@@ -119,8 +124,26 @@ class Deployment(contextlib.ExitStack):
             return None
         return self.hermes.handles(type) if self.hermes else type in self.app.tasks
 
-    def queues(self, named: Iterable[str] = ()) -> list[str]:
-        """The named queues, checked, or else all: shared ones by priority, then the rest by name."""
+    def shadows(self, type: str) -> bool:
+        return bool(self.known_hermes and self.known_hermes.shadows(type))
+
+    def shadow_queues(self, listed: Iterable[str] | None = None) -> list[str]:
+        """Those that exist. They are asked for by name only if the app has shadows, as that takes rights."""
+        store, hermes = self.broker.store, self.known_hermes
+        found = set(filter(is_shadow_queue, store.queues() if listed is None else listed))
+        if (
+            not store.capabilities.lists_queues
+            and hermes
+            and any(map(hermes.shadows, hermes.handlers.types()))
+        ):
+            found.update(filter(store.exists, (SHADOW_QUEUE, failed_queue(WITHHELD_QUEUE))))
+        return sorted({queue.removesuffix(FAILED_SUFFIX) for queue in found})
+
+    def queues(self, named: Iterable[str] = (), *, with_shadows: bool = False) -> list[str]:
+        """The named queues, checked, or else all: shared ones by priority, then the rest by name.
+
+        The shadows' queues are left out of all, so that no copy is counted, replayed or moved as real work.
+        """
         options, store = self.broker.options, self.broker.store
         self.check_store()
         if not (queues := list(dict.fromkeys(named))):
@@ -128,15 +151,17 @@ class Deployment(contextlib.ExitStack):
             if not store.capabilities.lists_queues:
                 found.update(filter(store.exists, self.app.amqp.queues))
             shared = options.shared_queues()
-            found.difference_update(shared)
+            shadows = self.shadow_queues(found) if with_shadows else []
+            found = {queue for queue in found if queue not in shared and not is_shadow_queue(queue)}
             if not self.may_share_with_php:
                 own = self.app.amqp.queues
                 shared = [queue for queue in shared if queue in own or store.counts(queue) != Counts()]
-            return [*shared, *sorted(found)]
+            return [*shared, *sorted(found), *shadows]
         for queue in queues:
             is_there = options.priority_of(queue) is not None or store.exists(queue)
+            is_there = is_there or (is_shadow_queue(queue) and queue in self.shadow_queues())
             if not is_there and queue not in self.forward_queues() and queue not in self.app.amqp.queues:
-                nearest = difflib.get_close_matches(queue, self.queues(), n=1)
+                nearest = difflib.get_close_matches(queue, self.queues(with_shadows=True), n=1)
                 hint = f"Did you mean {nearest[0]!r}?" if nearest else "The status command lists the queues."
                 raise OperationError(f"There is no queue {queue!r}. {hint}")
         return queues

@@ -44,12 +44,15 @@ def is_healthy(results: Sequence[tuple[str, Finding]]) -> bool:
 def queues_for_python(
     deployment: Deployment, rows: Sequence[QueueStatus], named: Sequence[str] = ()
 ) -> list[QueueStatus]:
-    """Unless they were named, leave out the queues that no Python worker is meant to take from."""
+    """Unless they were named, leave out the shadows' queues, and those that are not for Python workers."""
     fails_to_queue = deployment.broker.store.capabilities.fails_to_queue
     return [
         row
         for row in rows
-        if named or not (row.is_forward_target or (fails_to_queue and row.queue.endswith(FAILED_SUFFIX)))
+        if named
+        or not (
+            row.is_forward_target or row.is_shadow or (fails_to_queue and row.queue.endswith(FAILED_SUFFIX))
+        )
     ]
 
 

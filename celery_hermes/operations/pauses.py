@@ -14,7 +14,7 @@ def pause_queues(deployment: Deployment, named: Sequence[str]) -> dict[str, bool
     # The app's own queues may be paused before their first message makes them.
     expected = [queue for queue in named if queue in deployment.app.amqp.queues]
     others = [queue for queue in named if queue not in expected]
-    chosen = expected + (deployment.queues(others) if others or not named else [])
+    chosen = expected + (deployment.queues(others, with_shadows=True) if others or not named else [])
     changed = {queue: records.get(PAUSED, queue) is None for queue in chosen}
     for queue in filter(changed.get, chosen):
         records.set(PAUSED, queue, f"{time.time():.6f}")

@@ -58,7 +58,8 @@ def _consumers(deployment: Deployment, statuses: Statuses) -> Iterator[Finding]:
         taken.update(*(each["queues"] for each in registered_workers(deployment) if each["state"] != "lost"))
     others = "PHP or another app" if deployment.may_share_with_php else "another app"
     for row in statuses():
-        if row.queue not in taken and not row.is_forward_target and (waiting := row.ready + row.delayed):
+        is_expected = row.queue in taken or row.is_forward_target or row.is_shadow
+        if not is_expected and (waiting := row.ready + row.delayed):
             if row.priority is not None and not deployment.hermes:
                 setting = "add Hermes(app)"
             else:
@@ -132,7 +133,7 @@ def _backlog(deployment: Deployment, statuses: Statuses) -> Iterator[Finding]:
         yield Finding("warning", f"{queue} is paused.", f"Run: hermes resume {shlex.quote(queue)}")
     for row in statuses():
         queue, only = row.queue, f"--queue {shlex.quote(row.queue)}"
-        if failed := row.failed:
+        if (failed := row.failed) and not row.is_shadow:
             advice = f"Run: hermes failures {only}. Then replay or cancel them."
             if store.capabilities.fails_to_queue:
                 source, target = shlex.quote(failed_queue(queue)), shlex.quote(queue)

@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.deployment import Deployment, is_shadow_queue
 from celery_hermes.operations.messages import InspectedMessage
+from celery_hermes.shadow import WITHHELD_QUEUE
 from kombu_hermes.broker import Broker
 from kombu_hermes.stores.base import PAUSED
 from kombu_hermes.stores.values import Counts, State
@@ -31,6 +32,8 @@ class QueueStatus:
     blocked: int = 0
     #: The app forwards to this queue, for PHP to take from.
     is_forward_target: bool = False
+    #: It holds shadow handlers' copies, or what they would have sent.
+    is_shadow: bool = False
     #: How fast ``ready`` is growing. Only ``--watch`` knows, from its second look on.
     ready_per_second: float | None = None
 
@@ -44,6 +47,10 @@ def caveats(deployment: Deployment, rows: Sequence[QueueStatus]) -> list[str]:
             f"If PHP has queues besides {default}, give -A, or add ?priorities=110:high,100:low to the URL."
         )
     notes.append(broker.store.capabilities.counts_note)
+    if any(row.queue == WITHHELD_QUEUE and row.failed for row in rows):
+        notes.append(
+            f"Nothing in {WITHHELD_QUEUE} has failed. It keeps what shadow handlers would have sent."
+        )
     is_empty = not any(row.ready or row.delayed or row.blocked or row.in_flight or row.failed for row in rows)
     if is_empty and deployment.may_share_with_php:
         notes.append(broker.store.capabilities.empty_note)
@@ -53,7 +60,7 @@ def caveats(deployment: Deployment, rows: Sequence[QueueStatus]) -> list[str]:
 def queue_statuses(deployment: Deployment, named: Sequence[str] = ()) -> list[QueueStatus]:
     broker = deployment.broker
     paused = broker.store.records.all(PAUSED) if broker.store.records else {}
-    queues, forward_queues = deployment.queues(named), deployment.forward_queues()
+    queues, forward_queues = deployment.queues(named, with_shadows=True), deployment.forward_queues()
     if not named:
         queues += [queue for queue in forward_queues if queue not in queues]
         queues += sorted(paused.keys() - queues)
@@ -75,6 +82,7 @@ def queue_statuses(deployment: Deployment, named: Sequence[str] = ()) -> list[Qu
                 paused=queue in paused,
                 blocked=counts.blocked,
                 is_forward_target=queue in forward_queues,
+                is_shadow=is_shadow_queue(queue),
             )
         )
     return rows

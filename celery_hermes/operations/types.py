@@ -48,6 +48,7 @@ def count_types(deployment: Deployment, wanted: Filter) -> list[dict[str, Any]]:
             "php_only": counts.php_only,
             "oldest_seconds": None if counts.oldest is None else round(max(0, wanted.now - counts.oldest), 3),
             "handled": None if type is None else deployment.handles(type),
+            "shadowed": deployment.shadows(type) if type is not None and deployment.has_app else None,
         }
         for type, counts in by_type.items()
     ]
@@ -58,8 +59,7 @@ def role_of(deployment: Deployment, type: str) -> str | None:
     """What this app does with a type: handled, shadowed, forwarded or unknown. None if there is no app."""
     if not deployment.has_app:
         return None
-    hermes = deployment.known_hermes
-    if hermes and getattr(hermes, "shadows", lambda type: False)(type):
+    if deployment.shadows(type):
         return "shadowed"
     if type in deployment.app.tasks:
         return "handled"

@@ -11,6 +11,7 @@ from jinja2 import Environment
 from markupsafe import Markup, escape
 
 from celery_hermes.operations.text import fine_span, moment, plural, printable, span
+from celery_hermes.shadow import SHADOW_QUEUE, WITHHELD_QUEUE
 
 _UNKNOWN = "–"
 _TRACEBACK_HEADING = "Traceback (most recent call last):\n"
@@ -39,6 +40,7 @@ def install(environment: Environment) -> None:
     environment.finalize = _visible
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.globals.update(link=link, link_here=link_here, now=time.time)
+    environment.globals.update(SHADOW_QUEUE=SHADOW_QUEUE, WITHHELD_QUEUE=WITHHELD_QUEUE)
     environment.filters.update(
         number=lambda value: _UNKNOWN if value is None else f"{value:,}",
         span=lambda seconds: _UNKNOWN if seconds is None else span(seconds),

@@ -169,11 +169,13 @@ class Reporter:
 
 
 def _note(figures: Figures, kind: EndKind, wait: float, seconds: float | None) -> None:
-    wait = min(max(wait, 0), _LONGEST_WAIT)
-    figures[kind.value] += 1
-    figures["waits"] += 1
-    figures["wait_seconds"] += wait
-    figures["longest_wait"] = max(figures["longest_wait"], wait)
+    name = kind.value
+    figures[name] += 1
+    if not name.startswith("shadow_"):  # The real message's wait was counted when it was forwarded.
+        wait = min(max(wait, 0), _LONGEST_WAIT)
+        figures["waits"] += 1
+        figures["wait_seconds"] += wait
+        figures["longest_wait"] = max(figures["longest_wait"], wait)
     if seconds is not None:
         figures["runs"] += 1
         figures["run_seconds"] += seconds

@@ -32,6 +32,12 @@ def capture_payment(message: Message) -> None:
         raise TimeoutError("The payment gateway did not answer within 30 s")
 
 
+@hermes.handler("shipping.label", shadow=True)
+def try_label(message: Message) -> None:
+    """PHP still gets the message. What this sends is only recorded."""
+    hermes.emit("label.ready", {"order": message.payload["order"], "to": message.payload["country"]})
+
+
 @app.task
 def refresh_stock() -> None:
     time.sleep(1)

@@ -37,6 +37,8 @@ def send_order(shop: ModuleType, risk: float = 0.1) -> None:
     shop.hermes.emit("payment.capture", {"order": order, "card": card, "risk": risk}, priority=110)
     if order % 2:
         shop.hermes.emit("invoice.print", {"order": order})  # No handler here, so it is forwarded.
+    if order % 4 == 0:
+        shop.hermes.emit("shipping.label", {"order": order} | ({"country": "SK"} if order % 5 else {}))
     if order % 3 == 0:
         shop.send_email.delay(f"orders@{customer}.example", "receipt", secrets.token_hex(8))
     if order % 12 == 0:

@@ -8,7 +8,7 @@ from celery_hermes.web import scans
 from celery_hermes.web.query import Query
 from celery_hermes.web.site import site, wait
 from celery_hermes.web.views.messages import page_of
-from celery_hermes.web.views.overview import ask_for_queues
+from celery_hermes.web.views.overview import ask_for_queues, ask_for_shadows
 from kombu_hermes.stores.values import State
 
 views = Blueprint("failures", __name__)
@@ -20,8 +20,11 @@ def page() -> str:
         return render_template("unbrowsable.html", title="Failures", queues=wait(ask_for_queues()))
     query = Query(request.args)
     read = partial(scans.group_failures, wanted=query.to_filter([State.FAILED]))
-    reading = wait(site().ask_in_parts(("failures", query.key), read))
-    return render_template("failures.html", reading=reading, query=query, most=scans.MOST_GROUPS)
+    asked_shadows = ask_for_shadows()
+    reading, shadows = wait(site().ask_in_parts(("failures", query.key), read)), wait(asked_shadows).value
+    return render_template(
+        "failures.html", reading=reading, query=query, shadows=shadows, most=scans.MOST_GROUPS
+    )
 
 
 @views.get("/failures/<group>")

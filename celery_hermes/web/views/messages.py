@@ -52,7 +52,7 @@ def page() -> str:
     if not dashboard.transport.can_browse:
         return render_template("unbrowsable.html", title="Messages", queues=wait(ask_for_queues()))
     query = Query(request.args, ["page"])
-    names = dashboard.ask("names", lambda deployment: [*deployment.queues(), *deployment.forward_queues()])
+    names = dashboard.ask("names", _queue_names)
     read = partial(scans.list_messages, wanted=query.to_filter(scans.READING_ORDER))
     reading = wait(dashboard.ask_in_parts(("messages", query.key), read))
     return render_template(
@@ -83,6 +83,10 @@ def message(key: str) -> tuple[str, int]:
         log_change(visitor(), f"hidden values of the message {found['id']!r} were shown")
     page = render_template("message.html", reading=reading, message=found, reveal=reveal)
     return page, 200 if found or reading.is_partial else 404
+
+
+def _queue_names(deployment: Deployment) -> list[str]:
+    return [*deployment.queues(with_shadows=True), *deployment.forward_queues()]
 
 
 def _find(

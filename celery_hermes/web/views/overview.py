@@ -11,6 +11,7 @@ from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.doctor import examine
 from celery_hermes.operations.health import check_waits, queues_for_python
 from celery_hermes.operations.pauses import pause_queues, resume_queues
+from celery_hermes.operations.shadows import ShadowCounts, shadow_counts
 from celery_hermes.operations.status import QueueStatus, caveats, queue_statuses
 from celery_hermes.operations.text import plural
 from celery_hermes.operations.workers import registered_workers
@@ -40,7 +41,7 @@ _URGENT = {
 
 @dataclass(frozen=True)
 class Queues:
-    """The counts of every queue, and what follows from them."""
+    """The counts of every queue of real work, and what follows from them."""
 
     rows: list[QueueStatus]
     caveats: list[str]
@@ -60,10 +61,14 @@ def ask_for_queues() -> Pending[Queues]:
     return site().ask("queues", _read_queues)
 
 
+def ask_for_shadows() -> Pending[ShadowCounts | None]:
+    return site().ask("shadows", shadow_counts)
+
+
 @views.get("/")
 def page() -> str:
     since, dashboard = chosen_period(), site()
-    asked_queues, asked_stats = ask_for_queues(), ask_for_stats(since)
+    asked_queues, asked_shadows, asked_stats = ask_for_queues(), ask_for_shadows(), ask_for_stats(since)
     asked_doctor = dashboard.ask("doctor", _examine, _DOCTOR_REST_SECONDS)
     asked_workers = dashboard.ask("workers", registered_workers) if dashboard.transport.has_records else None
     queues, stats = wait(asked_queues), wait(asked_stats).value if asked_stats else None
@@ -71,6 +76,7 @@ def page() -> str:
     return render_template(
         "overview.html",
         queues=queues,
+        shadows=wait(asked_shadows).value,
         most_queues=_MOST_QUEUES,
         workers=None if workers is None else [each for each in workers if each["state"] != "lost"],
         is_examined=findings is not None,
@@ -95,7 +101,7 @@ def switch(verb: str) -> Response:
 
 
 def _read_queues(deployment: Deployment) -> Queues:
-    rows = queue_statuses(deployment)
+    rows = [row for row in queue_statuses(deployment) if not row.is_shadow]
     waits = ((row.queue, each) for row in queues_for_python(deployment, rows) for each in check_waits([row]))
     return Queues(
         rows, caveats(deployment, rows), {queue: each for queue, each in waits if each.level == "problem"}

@@ -1,6 +1,7 @@
 import itertools
 import json
 import time
+import uuid
 
 import pytest
 
@@ -125,9 +126,9 @@ def test_a_laravel_job_with_no_date_has_no_age(queues_at, redis_server, redis_cl
 def test_a_job_that_only_php_can_run_is_pointed_out(queues_at, laravel_url):
     laravel = queues_at(laravel_url)
     laravel.put("plain", type="App\\Export")
-    laravel.put("unique", type="App\\Export", payload={"uniqueId": "7"})
+    laravel.put("batched", type="App\\Export", payload={"batchId": str(uuid.uuid4())})
     assert "Only PHP can run 1 of App\\Export" in laravel.run("types").err
-    assert "it holds a unique lock" in laravel.run("show", "unique").out
+    assert "it is part of a batch" in laravel.run("show", "batched").out
 
 
 def test_a_scan_ends_although_the_queue_never_does(disk, monkeypatch):

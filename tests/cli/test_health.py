@@ -10,6 +10,7 @@ from celery_hermes.monitoring.registry import WorkerReport, write_report
 from tests.cli.test_doctor import findings
 from tests.store_fixtures import each_backend
 from tests.store_fixtures.redis import RedisServer
+from tests.support.waiting import wait_until
 
 
 def register(queues, *names, key="key"):
@@ -86,12 +87,22 @@ def test_workers_and_counts_are_printed(disk):
 
 
 @each_backend()
-def test_status_lists_the_queue_that_the_app_forwards_to(cli, queues):
+def test_status_lists_the_queue_that_the_app_forwards_to_with_its_schedule(cli, queues, backend):
     app = queues.app()
     Hermes(app, forward_to={100: "php"})
-    [row] = [row for row in cli(app, "status", "--json").json if row["is_forward_target"]]
-    assert (row["queue"], row["ready"]) == ("php", 0)
+
+    def counts():
+        [row] = [row for row in cli(app, "status", "--json").json if row["is_forward_target"]]
+        return row["queue"], row["ready"], row["delayed"]
+
+    assert counts() == ("php", 0, 0)
     assert len(cli(app, "status", "-Q", "php", "--json").json) == 1
+
+    queues.put()
+    [claim] = wait_until(lambda: queues.store.claim(["normal"], 1, fresh=True))
+    queues.store.forward(claim, "php")
+    queues.put(queue="php", delay=600)
+    wait_until(lambda: counts() == ("php", 1, 1))
 
 
 def test_doctor_notices_a_forward_queue_that_nobody_drains(cli, disk):

@@ -26,6 +26,7 @@ def celery(stack: contextlib.ExitStack, *arguments: str, **options: object) -> s
     # In a session of its own, so that Ctrl-C reaches this script alone, which then stops it once.
     process = subprocess.Popen(command, env=ENVIRONMENT, text=True, start_new_session=True, **options)
     stack.enter_context(process)
+    stack.callback(process.wait)  # After Ctrl-C, a Popen by itself waits for only a moment.
     stack.callback(process.terminate)
     return process
 

@@ -1,5 +1,6 @@
 """The command line."""
 
+import os
 import shutil
 import signal
 import sys
@@ -99,6 +100,8 @@ def _measure(
         raise click.UsageError("None of these scenarios runs on these brokers")
     results, started = Results(describe_machine(directory), quick), time.monotonic()
     for group, contender in plan.trials(chosen, installed, rounds or (1 if quick else None), minutes * 60):
+        if not quick:
+            os.sync()  # What the last trial left to write must not slow this one.
         outcome = runner.run(group[0], contender, group[0].quick_size if quick else group[0].size, directory)
         results.outcomes += [plan.share_of(each, outcome) for each in group]
         figures = ", ".join(f"{name} {tables.number(value)}" for name, value in outcome.figures.items())

@@ -27,8 +27,8 @@ def trials(
     wanted = {key: rounds or group[0].rounds for key, group in groups.items()}
     steps = [(number, key) for key, count in wanted.items() for number in range(count)]
     # When time runs out, each scenario has had about the same share of its rounds.
-    steps.sort(key=lambda step: (groups[step[1]][0].closing_seconds > 0, step[0] / wanted[step[1]]))
-    deadline = clock() + seconds - sum(group[0].closing_seconds for group in groups.values())
+    steps.sort(key=lambda step: step[0] / wanted[step[1]])
+    deadline = clock() + seconds
     took: dict[tuple[str, str], float] = {}
     for number, key in steps:
         listed = [CONTENDERS[name] for name in groups[key][0].brokers if name in brokers]

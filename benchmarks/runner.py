@@ -1,10 +1,12 @@
 """Runs each trial in a fresh process, with an empty directory and a Redis server of its own."""
 
 import contextlib
+import fcntl
 import json
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -20,6 +22,7 @@ from benchmarks.trial import Figures, Trial
 
 _CHECKOUT = Path(__file__).parent.parent
 _TRIAL_SECONDS = 420
+_FS_IOC_GETFLAGS, _FS_IOC_SETFLAGS, _FS_TOPDIR_FL = 0x80086601, 0x40086602, 0x20000
 
 
 def run(scenario: Scenario, contender: Contender, size: int, parent: Path | None) -> Outcome:
@@ -28,13 +31,25 @@ def run(scenario: Scenario, contender: Contender, size: int, parent: Path | None
     function = contender.functions.get(scenario.name, scenario.function)
     figures, error = {}, None
     with contextlib.ExitStack() as stack:
-        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-", dir=parent))
+        directory = stack.enter_context(_empty_directory(parent))
         try:
             port, pid = _start_redis(stack, contender, directory) if contender.uses_redis else (None, None)
             figures = _measure(function, Trial(contender.name, size, directory, port, pid))
         except (Invalid, subprocess.TimeoutExpired) as failure:
             error = str(failure)
     return Outcome(scenario.name, contender.name, size, time.monotonic() - started, figures, error)
+
+
+@contextlib.contextmanager
+def _empty_directory(parent: Path | None) -> Iterator[str]:
+    """ext4 is slower to make files where many were just deleted. ``chattr +T`` has it choose a new place."""
+    with tempfile.TemporaryDirectory(prefix="benchmark-", dir=parent) as top:
+        descriptor = os.open(top, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # Other filesystems have no such flag.
+            (flags,) = struct.unpack_from("i", fcntl.ioctl(descriptor, _FS_IOC_GETFLAGS, bytes(8)))
+            fcntl.ioctl(descriptor, _FS_IOC_SETFLAGS, struct.pack("ii", flags | _FS_TOPDIR_FL, 0))
+        os.close(descriptor)
+        yield tempfile.mkdtemp(dir=top)
 
 
 def _measure(function: str, trial: Trial) -> Figures:

@@ -52,8 +52,6 @@ class Scenario:
     rounds: int = 3
     #: Scenarios with one function share each trial. This one's figures are those named ``part:metric``.
     part: str = ""
-    #: If set, it runs after all other scenarios, and this much of the time limit is kept for it.
-    closing_seconds: int = 0
 
 
 _OURS = ("hermes", "hermes-redis")
@@ -153,7 +151,6 @@ SCENARIOS = {
             1000,
             100,
         ),
-        # Last, since the filesystem is busy for a while after so many files are deleted.
         Scenario(
             "backlog-large",
             _BACKLOG,
@@ -162,14 +159,12 @@ SCENARIOS = {
             1_000_000,
             5000,
             1,
-            closing_seconds=130,
         ),
         Scenario(
             "pages",
             "The dashboard, with {:,} messages waiting and a twentieth as many failed",
             *_DEEP_QUEUE,
             part="pages",
-            closing_seconds=120,
         ),
         Scenario("search", "Commands that read {:,} messages", *_DEEP_QUEUE, part="search"),
     )

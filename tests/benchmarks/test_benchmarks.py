@@ -57,14 +57,13 @@ def test_each_round_starts_with_another_broker():
     assert [contender.name for _, contender in trials] == ["hermes", "redis", "redis", "hermes"]
 
 
-@pytest.mark.parametrize(("spare", "repeats"), [(0, []), (110, ["publish", "tasks", "publish"])])
-def test_every_scenario_runs_once_and_is_repeated_only_within_the_time(spare, repeats):
+@pytest.mark.parametrize(("seconds", "repeats"), [(0, []), (130, ["publish", "tasks", "publish"])])
+def test_every_scenario_runs_once_and_is_repeated_only_within_the_time(seconds, repeats):
     scenarios = [SCENARIOS[name] for name in ("backlog-large", "publish", "drain", "tasks")]
     ran = []
-    seconds = scenarios[0].closing_seconds + spare
     for group, _ in plan.trials(scenarios, ["hermes"], None, seconds, clock=lambda: 20 * len(ran)):
         ran.append(group[0].name)
-    assert ran == ["publish", "tasks", *repeats, "backlog-large"]
+    assert ran == ["backlog-large", "publish", "tasks", *repeats]
 
 
 def test_scenarios_that_share_a_trial_each_get_their_own_figures():

@@ -21,10 +21,13 @@ def parse(page, strict=False):
     return publish_doctree(page.read_text("utf-8"), str(page), settings_overrides=levels)
 
 
-def snippet(page, name):
-    """The code block with this ``:name:``."""
+def snippet(page, name, replacing=None):
+    """The code block with this ``:name:``. ``replacing`` maps its paths and hosts to the test's own."""
     [block] = [each for each in parse(ROOT / page).findall(nodes.literal_block) if name in each["names"]]
-    return block.astext() + "\n"
+    text = block.astext() + "\n"
+    for shown, own in (replacing or {}).items():
+        text = text.replace(shown, own)
+    return text
 
 
 def shell(project, command):
@@ -38,9 +41,9 @@ def shell(project, command):
     return done.stderr + done.stdout
 
 
-def play(project, page, name, before_last=lambda: None):
+def play(project, page, name, before_last=lambda: None, replacing=None):
     """Run each command of a console block. It must print the lines shown, where … stands for any text."""
-    steps = re.split(r"^\$ ", snippet(page, name), flags=re.MULTILINE)[1:]
+    steps = re.split(r"^\$ ", snippet(page, name, replacing), flags=re.MULTILINE)[1:]
     for step in steps:
         if step is steps[-1]:
             before_last()

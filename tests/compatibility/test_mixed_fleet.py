@@ -1,5 +1,6 @@
 """Release 0.1 itself, taken from git's history, on one broker with today's code."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -50,3 +51,27 @@ def test_each_release_runs_what_the_other_sends(project, url, releases, monkeypa
     assert sent.returncode == 0, sent.stderr
     worker.wait_for(lambda: len(ran.read_text().splitlines()) == 5)
     assert set(ran.read_text().splitlines()) == {"first", "first second", "{1, 2}", "export 7", "upload 7"}
+
+
+@each_backend(only=["disk", "redis"])
+def test_workers_of_both_releases_share_a_chord_and_hear_either_client(project, url, releases, monkeypatch):
+    shutil.copy(APP, project.path)
+    monkeypatch.setenv("CELERY_BROKER_URL", url)
+    monkeypatch.setenv("CELERY_RESULT_BACKEND", url.replace("hermes-redis:", "redis:"))
+    old = project.worker("-Q", "old", env={"PYTHONPATH": releases["old"]})
+    new = project.worker("-Q", "celery")
+    script = """if True:
+        from app import app, say
+        from celery import chord
+        parts = [say.s(1).set(queue="old"), say.s(2)]
+        assert chord(parts, say.s().set(queue="old"))().get(30) == [1, 2]
+        print(*sorted(name for reply in app.control.ping(timeout=20, limit=2) for name in reply))
+    """
+
+    for release in ("old", "new"):
+        monkeypatch.setenv("PYTHONPATH", releases[release])
+        done = project.python("-c", script)
+        assert done.stdout.split() == [old.name, new.name], done.stderr
+
+    listed = json.loads(project.celery("-b", url, "hermes", "workers", "list", "--json").stdout)
+    assert [each["name"] for each in listed] == [new.name]

@@ -1,4 +1,4 @@
-"""The trial behind the production page's account of a planned Sentinel failover. ``-s`` prints its figures."""
+"""The production page's trial of a planned Sentinel failover. ``-s`` prints its figures."""
 
 import subprocess
 import sys

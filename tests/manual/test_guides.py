@@ -60,7 +60,9 @@ def test_production_settings_unit_health_check_and_backup(project):
 
     project.worker()
     assert python(project, "from app import app; print(app.AsyncResult('body').get(30))") == "10\n"
-    [queue] = [row for row in json.loads(shell(project, "celery -A app hermes status --json")) if row["failed"]]
+    [queue] = [
+        row for row in json.loads(shell(project, "celery -A app hermes status --json")) if row["failed"]
+    ]
     assert (queue["failed"], queue["delayed"]) == (1, 1)
 
 

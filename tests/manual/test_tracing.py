@@ -51,14 +51,18 @@ def test_sentry_hears_of_each_last_failure_in_the_senders_trace(project, disk_ur
     assert sorted(project.notes()) == [["'in a task'", trace], ["attempt 2", trace]]
 
 
-def test_opentelemetry_follows_a_task_through_a_retry_and_a_replay(project, disk_url, monkeypatch, open_broker):
+def test_opentelemetry_follows_a_task_through_a_retry_and_a_replay(
+    project, disk_url, monkeypatch, open_broker
+):
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "50")
     setup = snippet("docs/tracing.rst", "tracing-opentelemetry", {"ConsoleSpanExporter()": "Notes()"})
     project.write_app(OPENTELEMETRY + setup + WORK, disk_url)
     store = open_broker(disk_url).store
     worker = project.worker(pool="prefork")
 
-    send = "with trace.get_tracer('test').start_as_current_span('request'): fail.delay(); hermes.emit('export')"
+    send = (
+        "with trace.get_tracer('test').start_as_current_span('request'): fail.delay(); hermes.emit('export')"
+    )
     project.python("-c", f"from app import *\nstart_tracing()\n{send}")
     worker.wait_for(lambda: store.counts("celery").failed and store.counts("hermes").failed)
     project.celery("-A", "app", "hermes", "replay", "--type", "fail", "--yes")

@@ -1,0 +1,9 @@
+"""A Django project with no broker. docs/django.rst goes through it."""
+
+import os
+import sys
+
+from django.core.management import execute_from_command_line
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "shop.settings")
+execute_from_command_line(sys.argv)

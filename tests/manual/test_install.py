@@ -1,4 +1,4 @@
-"""The package as pip installs it, away from the checkout and with none of the extras."""
+"""The package as pip installs it, away from the checkout and without the tests' own packages."""
 
 import shutil
 import subprocess
@@ -55,3 +55,19 @@ def test_it_installs_whole_from_a_wheel_and_from_a_git_url(tmp_path):
     assert files(installed) == files(ROOT)
     command = [python, "-m", "celery", "-b", f"hermes-redis://127.0.0.1:{free_port()}", "hermes", "status"]
     assert "[redis]" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_the_redis_extra_is_enough_to_migrate_from_stock_redis(tmp_path, redis_url):
+    require("git")
+    clone, python = tmp_path / "clone", tmp_path / "env" / "bin" / "python"
+    commit_sources(clone)
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", f"{clone}[redis]")
+    stock, celery = redis_url.replace("hermes-redis", "redis"), (python, "-m", "celery")
+
+    run(*celery, "-b", stock, "call", "add", cwd=tmp_path)
+    run(*celery, "-b", stock, "migrate", "--timeout", "1", stock, "hermes://./queues", cwd=tmp_path)
+
+    assert len(list((tmp_path / "queues" / "celery").rglob("*.json"))) == 1

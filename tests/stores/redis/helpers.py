@@ -9,7 +9,7 @@ PRIORITIES = {110: "high", 100: "hermes"}
 #: As docs/redis.rst gives them.
 ACL_RIGHTS = (
     "~app:* ~{app:* resetchannels &__redis__:invalidate &kombu_hermes:* "
-    "+@read +@write +@scripting +@connection +subscribe +time -@dangerous "
+    "+@read +@write +@scripting +@connection +select +subscribe +time -@dangerous "
     "+client|id +client|tracking +client|setname +pubsub|numsub"
 )
 

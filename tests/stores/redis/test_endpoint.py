@@ -8,7 +8,8 @@ import traceback
 import pytest
 
 from kombu_hermes.errors import ConfigurationError, StoreError, StoreUnavailable
-from tests.stores.redis.helpers import ACL_RIGHTS, consume, put, settle_down, tally
+from tests.manual.pages import ROOT
+from tests.stores.redis.helpers import ACL_RIGHTS, RESULT_RIGHTS, consume, put, settle_down, tally
 from tests.stores.redis.sentinel import SentinelServer
 from tests.stores.redis.tls import start_with_tls
 
@@ -33,6 +34,12 @@ def test_a_path_with_no_host_is_a_unix_socket(start_redis, connect):
     with tempfile.TemporaryDirectory() as short:  # A socket's path has about 100 bytes at most.
         start_redis("--unixsocket", f"{short}/redis.sock")
         assert_works(connect(f"hermes-redis://{short}/redis.sock?virtual_host=2"))
+
+
+def test_the_rights_that_are_tested_are_those_in_the_manual():
+    page = " ".join((ROOT / "docs" / "redis.rst").read_text("utf-8").split())
+    assert f":: {ACL_RIGHTS} Results" in page
+    assert f"``{RESULT_RIGHTS}``" in page
 
 
 def test_an_acl_user_needs_only_the_documented_rights(start_redis, connect):

@@ -4,6 +4,9 @@ import threading
 
 import pytest
 from botocore.exceptions import ReadTimeoutError
+from celery import Celery
+from celery.bin.celery import celery
+from click.testing import CliRunner
 
 from kombu_hermes import Message, SerializeError, StoreError, StoreUnavailable
 from kombu_hermes.stores.sqs import deleter, queues
@@ -29,6 +32,16 @@ def test_a_queue_with_no_access_is_not_taken_for_an_empty_one(aws, connect, verb
     aws.refuse("GetQueueUrl", MISSING)
     with pytest.raises(StoreError, match=r"lists the queue .*hermes'.*no access"):
         getattr(connect().store, verb)("hermes")
+
+
+@pytest.mark.parametrize("command", ["hermes status", "purge --force -Q hermes"])
+def test_a_command_on_a_queue_with_no_access_fails(aws, sqs_url, command):
+    aws.create("hermes")
+    aws.refuse("GetQueueUrl", MISSING)
+    app = Celery(broker=sqs_url, set_as_current=False)
+    result = CliRunner().invoke(celery, ["-A", app, *command.split()])
+    assert result.exit_code == 1
+    assert "no access" in f"{result.output} {result.exception}"
 
 
 def test_without_the_right_to_list_a_missing_queue_may_be_a_forbidden_one(aws, connect):
@@ -94,6 +107,13 @@ def test_a_second_purge_within_a_minute_deletes_the_ready_messages(aws, connect)
         aws.send("hermes", "x")
     aws.refuse("PurgeQueue", "AWS.SimpleQueueService.PurgeQueueInProgress", 403)
     assert (connect().store.purge("hermes"), aws.tally("hermes")) == (12, (0, 0, 0))
+
+
+def test_the_purge_of_a_restarting_worker_outlasts_the_one_before(aws, sqs_url):
+    aws.send("celery", "x")
+    aws.refuse("PurgeQueue", "AWS.SimpleQueueService.PurgeQueueInProgress", 403)
+    with Celery(broker=sqs_url, set_as_current=False) as app, app.connection_for_write() as connection:
+        assert (app.control.purge(connection), aws.tally("celery")) == (1, (0, 0, 0))
 
 
 def test_an_outage_costs_one_request_for_all_deletes_and_one_for_all_early_messages(

@@ -95,7 +95,9 @@ def _measure(
             installed.append(name)
         else:
             click.echo(f"Leaving out {name}: {CONTENDERS[name].needs} is not installed", err=True)
-    chosen = [each for each in SCENARIOS.values() if each.name in scenarios or not scenarios]
+    chosen = [
+        each for each in SCENARIOS.values() if each.name in scenarios or not (scenarios or each.on_request)
+    ]
     if not any(name in installed for each in chosen for name in each.brokers):
         raise click.UsageError("None of these scenarios runs on these brokers")
     results, started = Results(describe_machine(directory), quick), time.monotonic()

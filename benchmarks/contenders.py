@@ -1,6 +1,7 @@
 """The brokers that are compared, and their settings."""
 
 import importlib.util
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,21 @@ class Contender:
 
 _SLOW: dict[str, Any] = {"most_messages": 1000, "most_rounds": 1}
 _DISK, _REDIS = "hermes://{disk}", "redis://{redis}"
+#: For Laravel's database queue: each database's label, URL and driver.
+DATABASES = {
+    "sqlite": ("SQLite", "sqlite:///{disk}/db", "sqlalchemy"),
+    "mariadb": ("MariaDB", "mysql+pymysql://root@localhost/test?unix_socket={disk}/socket", "pymysql"),
+    "postgres": ("PostgreSQL", "postgresql+psycopg://root@localhost/postgres?host={disk}", "psycopg"),
+}
+_IN_PHP = {"laravel": "laravel:run_in_php", "laravel-idle": "laravel:idle_in_php"}
+
+
+def _on_laravels_table() -> Iterator[Contender]:
+    for name, (label, address, driver) in DATABASES.items():
+        url, options = f"laravel-sql+{address}", {"cache_prefix": "laravel_cache"}
+        yield Contender(f"laravel-{name}", f"Celery on {label}", url, options, needs=driver)
+        yield Contender(f"php-{name}", f"queue:work on {label}", url, needs=driver, functions=_IN_PHP)
+
 
 CONTENDERS = {
     each.name: each
@@ -66,5 +82,6 @@ CONTENDERS = {
         Contender("redis-fsync", "redis://, appendfsync always", _REDIS, redis_fsync=True),
         Contender("hermes-ledger", "hermes://, SQLite ledger", _DISK, needs="sqlalchemy", ledger=True),
         Contender("hermes-mixed", "hermes://, Redis backend", _DISK, backend=_REDIS),
+        *_on_laravels_table(),
     )
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchmarks.contenders import HUEY, NO_BROKER
+from benchmarks.contenders import DATABASES, HUEY, NO_BROKER
 
 
 class Metric(NamedTuple):
@@ -27,6 +27,7 @@ METRICS = {
     "other_key": Metric("Another key's p50", "ms"),
     "freed_slot": Metric("Freed slot's p99", "ms"),
     "rate_error": Metric("Error", "%"),
+    "queries": Metric("Statements", "per s"),
     "burst": Metric("Most in one second", "starts"),
     "share": Metric("Share of the main process's CPU", "%"),
     "slowest_page": Metric("Slowest page", "ms"),
@@ -52,6 +53,8 @@ class Scenario:
     rounds: int = 3
     #: Scenarios with one function share each trial. This one's figures are those named ``part:metric``.
     part: str = ""
+    #: It needs more than Redis, so it runs only when it is named.
+    on_request: bool = False
 
 
 _OURS = ("hermes", "hermes-redis")
@@ -150,6 +153,34 @@ SCENARIOS = {
             ("hermes",),
             1000,
             100,
+        ),
+        Scenario(
+            "laravel",
+            "{:,} no-op jobs in Laravel's table",
+            "laravel:run",
+            tuple(f"{side}-{name}" for name in DATABASES for side in ("laravel", "php")),
+            3000,
+            100,
+            on_request=True,
+        ),
+        Scenario(
+            "laravel-backlog",
+            "The first jobs of {:,} in Laravel's table",
+            "laravel:backlog",
+            tuple(f"laravel-{name}" for name in DATABASES),
+            500_000,
+            400,
+            on_request=True,
+        ),
+        Scenario(
+            "laravel-idle",
+            "A worker that idles on Laravel's table for {:,} s",
+            "laravel:idle",
+            ("laravel-mariadb", "php-mariadb"),
+            12,
+            1,
+            1,
+            on_request=True,
         ),
         Scenario(
             "backlog-large",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.contenders import STOCK
+from benchmarks.contenders import DATABASES, STOCK
 from benchmarks.results import Results
 
 
@@ -104,6 +104,23 @@ TARGETS = [
     _on_disk("Rate at the large backlog, to the small", "backlog-large", "rate", 0.5, _SMALL),
     _on_disk("Rate at the large backlog, to the small, flushed", "backlog-large", "rate", 0.5, _FLUSHED),
     _on_disk("Memory at the large backlog, to idle", "backlog-large", "memory", 2, ("idle", "hermes")),
+    *(
+        Target("Job rate, to queue:work", "laravel", f"laravel-{name}", "rate", 2, ("laravel", f"php-{name}"))
+        for name in DATABASES
+    ),
+    # This should not change either.
+    *(
+        Target(
+            "Job rate in a backlog, to without",
+            "laravel-backlog",
+            f"laravel-{name}",
+            "rate",
+            0.8,
+            ("laravel", f"laravel-{name}"),
+        )
+        for name in DATABASES
+    ),
+    Target("Statements when idle", "laravel-idle", "laravel-mariadb", "queries", 1.5, None),
     # Celery's own default timeout for a reply.
     _on_disk("Slowest ping at the large backlog", "backlog-large", "control", 1000, None),
 ]

@@ -54,7 +54,7 @@ class Trial:
         """Make this process ready to use the broker."""
         self.path("disk").mkdir(exist_ok=True)
         importlib.import_module(self.contender.needs or "kombu")
-        if self.url.startswith("hermes"):
+        if self.url.startswith(("hermes", "laravel")):
             importlib.import_module("kombu_hermes")
         if self.broker == "sqlite":
             _tune_sqlite()

@@ -15,6 +15,7 @@ from kombu_hermes import Message
 FEATURE_VARIABLE = "BENCHMARK_FEATURE"
 RESULTS, HANDLER, LIMITS = "results", "handler", "limits"
 METERED_COUNTERS = "metered counters"
+LARAVEL, LARAVEL_JOB, FRONT = "laravel", r"App\Jobs\Mark", "front"
 PER_SECOND = 10
 HANDLED_TYPE = "benchmark.handled"
 
@@ -42,6 +43,11 @@ def _tally(name: str) -> Tally:
 
 def _mark_by_key(key: str, name: str, number: int) -> None:
     _tally(name).mark(number)
+
+
+def _handle_job(message: Message) -> None:
+    if message.payload["number"] is not None:
+        _tally(message.payload["tally"]).mark(message.payload["number"])
 
 
 def _hold(key: str, pipe: str) -> None:
@@ -76,6 +82,10 @@ def enable(feature: str | None) -> None:
         from benchmarks.measure import counter_meter
 
         counter_meter.install(trial.path("counters.json"))
+    elif feature == LARAVEL:
+        from celery_hermes import Hermes
+
+        Hermes(app, shutdown=True).handler(LARAVEL_JOB)(_handle_job)
     elif feature == LIMITS:
         from celery_hermes import Concurrency, LimitedTask, Rate
 

@@ -121,7 +121,7 @@ def test_the_chart_is_drawn_from_saved_results(tmp_path):
 def test_a_quick_run_measures_every_scenario_on_every_broker(tmp_path, monkeypatch):
     require("redis-server")
     monkeypatch.setenv("CELERY_BROKER_URL", f"hermes://{tmp_path}/the-users-own")
-    done = benchmark("--quick", "--directory", tmp_path, "--save", tmp_path / "results.json")
+    done = benchmark(*SCENARIOS, "--quick", "--directory", tmp_path, "--save", tmp_path / "results.json")
     assert done.returncode == 0, done.stderr
     outcomes = json.loads((tmp_path / "results.json").read_text())["outcomes"]
     assert {(each["scenario"], each["broker"]) for each in outcomes if each["figures"]} == {

@@ -18,7 +18,7 @@ use Illuminate\Queue\InteractsWithQueue;
 use Illuminate\Queue\SerializesModels;
 
 $artisan = require __DIR__.'/../../examples/laravel/bootstrap.php';
-require __DIR__.'/laravel_tables.php';
+require __DIR__.'/../../examples/laravel/tables.php';
 
 function ran(...$seen)
 {

@@ -1,0 +1,57 @@
+"""A new database for a trial, with the server's own defaults. Servers listen only on a socket beside it."""
+
+import contextlib
+import getpass
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from benchmarks.measure.meters import Invalid, wait_until
+
+
+@contextlib.contextmanager
+def database(url: str, directory: Path) -> Iterator[sa.Connection]:
+    engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+    with contextlib.ExitStack() as stack:
+        if engine.name != "sqlite":
+            server = stack.enter_context((_mariadb if engine.name == "mysql" else _postgres)(directory))
+            stack.callback(server.send_signal, signal.SIGKILL if engine.name == "mysql" else signal.SIGQUIT)
+            wait_until(lambda: _answers(engine, server), "the database to start", pause=0.1)
+        connection = stack.enter_context(engine.connect())
+        if engine.name == "sqlite":
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        yield connection
+
+
+def _mariadb(directory: Path) -> subprocess.Popen[bytes]:
+    options = ["--no-defaults", f"--datadir={directory / 'data'}", f"--user={getpass.getuser()}"]
+    subprocess.run(["mariadb-install-db", *options, "--auth-root-authentication-method=normal"], check=True)
+    return subprocess.Popen(
+        ["/usr/sbin/mariadbd", *options, "--skip-networking", f"--socket={directory}/socket"]
+    )
+
+
+def _postgres(directory: Path) -> subprocess.Popen[bytes]:
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    settings: dict[str, Any] = {"cwd": directory}
+    if os.getuid() == 0:  # PostgreSQL refuses to run as root.
+        settings["user"] = "postgres"
+        directory.parent.chmod(0o711)
+        shutil.chown(directory, "postgres")
+    initdb = [str(programs / "initdb"), "data", "-U", "root", "-A", "trust", "-E", "UTF8", "--no-sync"]
+    subprocess.run(initdb, check=True, **settings)
+    return subprocess.Popen([programs / "postgres", "-D", "data", "-h", "", "-k", directory], **settings)
+
+
+def _answers(engine: sa.Engine, server: subprocess.Popen[bytes]) -> bool:
+    if server.poll() is not None:
+        raise Invalid(f"The database ended with status {server.returncode}")
+    with contextlib.suppress(sa.exc.OperationalError), engine.connect():
+        return True
+    return False

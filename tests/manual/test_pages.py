@@ -19,6 +19,7 @@ PAGES_OF = {
     "hermes-amqp": ["rabbitmq"],
     "rabbitrun-amqp": ["rabbitrun", "rabbitmq"],
     "laravel-redis": ["laravel", "redis"],
+    "laravel-sql": ["laravel-database"],
 }
 
 

@@ -140,6 +140,10 @@ def test_a_job_that_is_retried_blocked_forwarded_or_moved_is_pending(broker, hor
         assert horizon.shows(job_id) == ("pending", "recent", "pending")
     assert horizon.hash(job_id)["queue"] == "php"
 
+    seized = put(broker)
+    store.forward(broker.browser.seize(*broker.browser.scan("default", State.READY)), "php")
+    assert horizon.hash(seized)["queue"] == "php"
+
 
 def test_a_lost_claim_records_nothing(broker, horizon, redis_client):
     job_id = put(broker)

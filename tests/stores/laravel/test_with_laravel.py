@@ -70,20 +70,21 @@ def test_jobs_that_need_php_say_why_and_still_work_once_forwarded(laravel, broke
     laravel.run("""
         Work::withChain([(new Work('second'))->onQueue('php')])->dispatch('first');
         Secret::dispatch('secret');
-        Single::dispatch('single');
+        PerCustomer::dispatch();
         dispatch((new Work)->withBatchId('9b0c7c3e-0000-4000-8000-000000000000'));
         dispatch((new Work)->through([new Money(1, 'EUR')]));
         dispatch(a_closure());
     """)
     claims = take(broker)
-    reasons = [broker.unpack(claim).unsupported.split()[-1] for claim in claims]
-    assert reasons == ["chain", "encrypted", "lock", "batch", "middleware", "closure"]
+    reasons = [broker.unpack(claim).unsupported for claim in claims]
+    words = ["chain", "encrypted", "unique lock", "batch", "middleware", "closure"]
+    assert all(word in reason for word, reason in zip(words, reasons, strict=True)), reasons
     for claim in (*claims[:3], claims[-1]):
         broker.store.forward(claim, "php")
     assert [run[0] for run in laravel.work("--queue=php")] == [
         "first",
         "secret",
-        "single",
+        "nightly",
         "closure",
         "second",
     ]

@@ -1,6 +1,6 @@
 import sys
 
-from tests.manual.pages import ROOT, snippet
+from tests.manual.pages import ROOT, play, snippet
 from tests.support.php import Php
 from tests.support.processes import require
 
@@ -19,8 +19,14 @@ def test_in_a_migration_each_message_runs_once_on_the_side_that_owns_its_type(pr
     assert story.log == snippet("docs/migration.rst", "story")
 
 
-def test_the_readmes_app_runs_what_php_sends(project):
+def test_the_readmes_first_app_adds(project):
     (project.path / "app.py").write_text(snippet("README.rst", "app"))
+    project.worker()
+    play(project, "README.rst", "call")
+
+
+def test_the_readmes_second_app_runs_what_php_sends(project):
+    (project.path / "app.py").write_text(snippet("README.rst", "php-app"))
     url = f"hermes://{project.path}/queues"
     php_worker = Php(url, {100: "hermes_php"}).worker(project)
     worker = project.worker()
@@ -29,7 +35,6 @@ def test_the_readmes_app_runs_what_php_sends(project):
 
     [reply] = worker.wait_for(php_worker.events)
     assert (reply["type"], reply["payload"]) == ("report.ready", {"report": 7})
-    assert project.python("-c", "from app import add; print(add.delay(2, 3).get(30))").stdout == "5\n"
 
 
 def test_django_emits_on_commit_and_not_on_rollback(project, disk_url, open_broker):

@@ -33,7 +33,13 @@ Result = TypeVar("Result")
 
 
 class Hermes(Sender):
-    """Handlers, forwarding and Hermes's worker rules for a Celery app. It reads settings only when used."""
+    """Handlers, forwarding and Hermes's worker rules for a Celery app. It reads settings only when used.
+
+    :param forward_to: The queue for the types that have no handler here, or a table of one for each priority.
+    :param shutdown: True to watch Hermes's shutdown signal, or the file or key to watch.
+    :param max_items: A worker stops after this many messages. 0 means no limit.
+    :param ledger: The SQLAlchemy URL of a database in which to record jobs and workers.
+    """
 
     def __init__(
         self,
@@ -109,7 +115,15 @@ class Hermes(Sender):
         retry_delay: RetryDelay | None = None,
         **task_options: Any,
     ) -> Callable[[Any], Any]:
-        """Call the decorated function, which stays as it is, with each message of this type."""
+        """Call the decorated function, which stays as it is, with each message of this type.
+
+        :param payload: A pydantic model or a dataclass, into which the payload is validated.
+        :param shadow: True to run on a copy, while PHP still gets the message.
+        :param max_retries: How often to retry when the function raises. None means no limit.
+        :param can_retry: A function of the message and the error, which may forbid a retry.
+        :param retry_delay: Seconds, a ``timedelta``, or a function of the retries so far.
+        :param task_options: Celery's options for a task, such as ``time_limit``, and ``limits``.
+        """
         if not isinstance(type, str) or not type:
             raise ConfigurationError('Name the type of message: @hermes.handler("report.export")')
 

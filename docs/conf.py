@@ -16,6 +16,8 @@ smartquotes = False  # It would turn the two hyphens of a flag into a dash.
 
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented"
 
 html_theme = "furo"
 html_title = f"{project} {release}"

@@ -57,7 +57,10 @@ class Sender(ABC):
 
 
 class Emitter(Sender):
-    """Writes what PHP would. Safe to share between threads, and across a fork."""
+    """A producer with no Celery app, which writes what PHP would.
+
+    It is a context manager, and is safe to share between threads and across a fork.
+    """
 
     def __init__(self, url: str, **transport_options: Any) -> None:
         self._broker = Broker(url, transport_options)
@@ -76,6 +79,7 @@ class Emitter(Sender):
         self._broker.shutdown_signal(where).send()
 
     def close(self) -> None:
+        """Close the connection to the store."""
         self._broker.close()
 
     def __enter__(self) -> "Emitter":
@@ -86,7 +90,10 @@ class Emitter(Sender):
 
 
 class BufferedEmitter(Sender):
-    """Holds messages until ``flush``. As a context manager, it flushes on success and discards on error."""
+    """Holds messages for an ``Emitter`` or a ``Hermes`` until ``flush``.
+
+    As a context manager, it flushes on success and discards on error.
+    """
 
     def __init__(self, emitter: Sender) -> None:
         self._emitter = emitter
@@ -111,6 +118,7 @@ class BufferedEmitter(Sender):
                 self._buffer[:0] = [each for index, each in enumerate(held) if index not in sent]
 
     def discard(self) -> None:
+        """Forget what has not been sent."""
         self._buffer.clear()
 
     def __enter__(self) -> "BufferedEmitter":

@@ -56,7 +56,12 @@ NO_CONTEXT = Context({})
 
 @dataclass(frozen=True, init=False)
 class Message(Generic[Payload]):
-    """An immutable Hermes message. Times are Unix seconds."""
+    """An immutable Hermes message.
+
+    Times are Unix seconds. A ``datetime`` is converted, and a naive one is taken as UTC. Unless they are
+    given, the id is a new UUID and ``created`` is now. ``context`` is a read-only mapping of Laravel's
+    Context, and is empty elsewhere.
+    """
 
     type: str
     payload: Payload = field(repr=False, hash=False)  # Kept out of logs and tracebacks.

@@ -42,6 +42,13 @@ def test_the_reference_lists_every_public_name_and_url():
     assert [name for name in names if f"``{name}" not in REFERENCE] == []
 
 
+def test_the_api_page_has_every_public_name():
+    """The packages load their names on first use, so Sphinx cannot list them itself."""
+    listed = (ROOT / "docs" / "api.rst").read_text("utf-8").split()
+    names = [f"{each.__name__}.{name}" for each in (kombu_hermes, celery_hermes) for name in each.__all__]
+    assert [name for name in names if name not in listed and f"{name}()" not in listed] == []
+
+
 @pytest.mark.parametrize("scheme", PAGES_OF)
 def test_every_option_is_on_its_page_or_in_the_reference(scheme):
     text = REFERENCE + "".join(

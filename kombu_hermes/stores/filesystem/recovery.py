@@ -1,6 +1,7 @@
 """Returns what dead workers held, and collects what they left."""
 
 import functools
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +17,8 @@ TIDY_SECONDS = 60.0
 #: An owner that is known to live gets this much more time, or half the timeout if that is less. Its claim was
 #: up to a renewal old when it stalled, and after a step of the clock it needs time for its next renewal.
 _GRACE_SECONDS = 30.0
-_SEARCH_SECONDS = 0.05
+#: One run searches for misdated messages for this long, and in this many queues, which take turns.
+_SEARCH_SECONDS, _SEARCHED_QUEUES = 0.05, 100
 
 
 class _Queue:
@@ -40,6 +42,7 @@ class Recovery:
         self._owner = owner
         self._deaths = owners.Deaths(layout)
         self._tidy_at = 0.0
+        self._search_turns = itertools.count()
         self._queues: dict[str, _Queue] = {}
 
     def run(self, queues: Sequence[str]) -> None:
@@ -62,7 +65,8 @@ class Recovery:
                 each.is_tidied = True
                 yield functools.partial(_tidy_queue, each.directory)
         until = time.monotonic() + _SEARCH_SECONDS
-        for queue in queues:
+        for _ in range(min(len(queues), _SEARCHED_QUEUES)):
+            queue = queues[next(self._search_turns) % len(queues)]
             yield functools.partial(self._queues[queue].misdated.advance, until)
 
     def _recover(self, queue: _Queue, is_dead: Callable[[str], bool]) -> None:
@@ -83,9 +87,8 @@ class Recovery:
     def _deadline(self, claim: names.ClaimName) -> float:
         if not (timeout := self._options.visibility_timeout):
             return float("inf")
-        left = min(
-            max(claim.claimed_at - time.time() + timeout + 1, 0), timeout + 1
-        )  # Its time is rounded down.
+        timeout_from_name = timeout + 1  # The time in the name is rounded down.
+        left = min(max(claim.claimed_at - time.time() + timeout_from_name, 0), timeout_from_name)
         return time.monotonic() + left + (min(timeout / 2, _GRACE_SECONDS) if claim.owner else 0)
 
     def _judge(

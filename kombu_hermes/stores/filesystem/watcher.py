@@ -1,5 +1,6 @@
 """Keeps each queue's index current: by the system's events, by polling, and by regular checks."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -10,6 +11,7 @@ from kombu_hermes.stores.filesystem import files, names
 from kombu_hermes.stores.filesystem.index import Index
 from kombu_hermes.stores.filesystem.layout import Layout
 from kombu_hermes.stores.filesystem.notifiers import new_notifier
+from kombu_hermes.stores.filesystem.notifiers.base import News
 
 #: A watched directory is checked every ``polling_interval``, and at least this often. The check finds what
 #: sends no event: a swapped directory, and everything on some mounts.
@@ -35,6 +37,8 @@ class _Watched:
         self.watch: int | None = None
         self.check_at = 0.0
         self.has_had_news = False  # Since the last listing that a check began.
+        self.has_had_event = self.has_been_empty = False
+        self.unannounced_at = -math.inf  # When a message last came although no event ever has.
         self.losses = 0
         self.standby_seconds = 0.0
 
@@ -50,6 +54,7 @@ class Watcher:
         self._by_watch: dict[int, _Watched] = {}
         self._unwatched: dict[str, Index] = {}
         self._busy_at = time.monotonic()
+        self._round_at = 0.0
         #: The monotonic time until which a queue needs no look. An event removes the queue from here.
         self.empty_until: dict[str, float] = {}
 
@@ -72,15 +77,20 @@ class Watcher:
         self._watched, self._by_watch, self._unwatched, self.empty_until = {}, {}, {}, {}
 
     def refresh(self) -> None:
-        if (news := self._notifier.read()) is None:
-            return
+        if news := self._notifier.read():
+            self._take_in(news)
+        if time.monotonic() >= self._round_at:
+            self._check_quiet_queues()
+
+    def _take_in(self, news: News) -> None:
         for watch, name in news.opened:
             if name.endswith(names.SUFFIX) and (watched := self._by_watch.get(watch)):
                 watched.index.hold_back(name)
         for watch, name in news.arrived:
             if name.endswith(names.SUFFIX) and (watched := self._by_watch.get(watch)):
                 watched.index.add(name)
-                watched.has_had_news = True
+                watched.has_had_news = watched.has_had_event = True
+                watched.unannounced_at = -math.inf
                 self.empty_until.pop(watched.queue, None)
         for watch in news.ended:
             if watched := self._by_watch.get(watch):
@@ -90,6 +100,22 @@ class Watcher:
             self.empty_until.clear()
             for watched in self._watched.values():
                 watched.index.start_listing()
+
+    def _check_quiet_queues(self) -> None:
+        """An empty queue that has not changed passes its check here, at the cost of one stat."""
+        now, self._round_at = time.monotonic(), self._next_round()
+        for queue in self.empty_until:
+            watched = self._watched[queue]
+            with contextlib.suppress(OSError):  # The full check reports it.
+                if now >= watched.check_at and not watched.index.changes.may_have_changed():
+                    watched.index.restore_held_back()
+                    watched.check_at = min(self._round_at, _soon_after(watched.unannounced_at, now))
+                    self.empty_until[queue] = _next_look(watched, now)
+
+    def _next_round(self) -> float:
+        """All queues are checked at the same moments, so that an idle worker wakes once for them."""
+        period = min(self._polling_interval, RESCAN_SECONDS)
+        return (time.monotonic() // period + 1) * period
 
     def index(self, queue: str, *, fresh: bool) -> Index:
         """The queue's index, after the work that is due on it. Unless ``fresh``, it may still be blind."""
@@ -116,6 +142,9 @@ class Watcher:
         if watched := self._watched.get(queue):
             self.empty_until.pop(queue, None)
             watched.losses, watched.has_had_news = 0, True
+            if watched.has_been_empty and not watched.has_had_event:
+                watched.unannounced_at = self._busy_at
+                watched.check_at = min(watched.check_at, self._busy_at + _SHORTEST_POLL)
             if watched.standby_seconds:
                 watched.standby_seconds = watched.check_at = 0.0
 
@@ -125,6 +154,7 @@ class Watcher:
             return
         if not watched.index.is_listing and not watched.index.is_blind:
             self.empty_until[queue] = _next_look(watched, time.monotonic())
+            watched.has_been_empty = True
         if lost:
             watched.losses += 1
             watched.has_had_news = True
@@ -146,8 +176,7 @@ class Watcher:
             return now
         moment = _next_look(watched, now)
         if watched.watch is None and not watched.standby_seconds:
-            # Soon after a message another is likely. A quiet queue is looked at ever more rarely.
-            return min(moment, now + max(_SHORTEST_POLL, (now - self._busy_at) / 4))
+            return min(moment, _soon_after(self._busy_at, now))
         return moment
 
     def _stand_by(self, watched: _Watched) -> None:
@@ -172,9 +201,7 @@ class Watcher:
             if self._watch_anew(watched) or (not index.is_listing and _is_worth_polling(index, rest)):
                 watched.has_had_news = False
                 index.start_listing()
-        # All queues are checked at the same moments, so that an idle worker wakes once for them.
-        period = min(self._polling_interval, RESCAN_SECONDS)
-        watched.check_at = (time.monotonic() // period + 1) * period
+        watched.check_at = min(self._next_round(), _soon_after(watched.unannounced_at, time.monotonic()))
 
     def _watch_anew(self, watched: _Watched) -> bool:
         """Make the directory if it has gone, and watch it. Return whether the watch is a new one."""
@@ -208,6 +235,11 @@ def _list_now(index: Index, *, trusted: bool = False) -> None:
 
 def _next_look(watched: _Watched, now: float) -> float:
     return min(watched.check_at, now + max(0.0, watched.index.next_due() - time.time()))
+
+
+def _soon_after(busy_at: float, now: float) -> float:
+    """When to poll. Soon after a message another is likely. A quiet queue is polled ever more rarely."""
+    return now + max(_SHORTEST_POLL, (now - busy_at) / 4)
 
 
 def _next_poll(watched: _Watched) -> float:

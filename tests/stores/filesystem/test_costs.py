@@ -8,9 +8,10 @@ import time
 import pytest
 
 from kombu_hermes.errors import StoreFull, StoreUnavailable
-from kombu_hermes.stores.filesystem import locks, system, watcher
+from kombu_hermes.stores.filesystem import changes, locks, system, watcher
 from kombu_hermes.stores.values import Item
 from tests.stores.filesystem.helpers import body_of, consume, names, numbers, put, take
+from tests.support.waiting import wait_until
 
 
 def batch(count, size=0):
@@ -79,6 +80,17 @@ def test_empty_queues_cost_no_system_call_until_one_has_news(connect, monkeypatc
     assert system_calls(lambda: (broker.store.claim(queues, 1), broker.store.idle_seconds(queues))) == []
     put(broker, "queue40", 1)
     assert consume(broker, queues, 1) == [1]
+
+
+def test_a_queue_that_has_not_changed_passes_its_check_without_being_claimed_from(connect, monkeypatch):
+    monkeypatch.setattr(changes.Changes, "may_have_changed", lambda self: False)
+    store = connect(polling_interval=0.05).store
+    store.watch("normal")
+    assert store.claim(["normal"], 1) == []
+    due = store.empty_until()["normal"]
+    wait_until(lambda: time.monotonic() > due)
+    store.refresh()
+    assert store.empty_until()["normal"] > due
 
 
 def test_a_worker_that_keeps_losing_to_a_crowd_is_not_woken_and_still_steps_in(connect, monkeypatch):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from kombu_hermes.stores.filesystem import owners
+from kombu_hermes.stores.filesystem import owners, watcher
 from kombu_hermes.stores.filesystem.notifiers import new_notifier
 from kombu_hermes.stores.values import Copy, Item, State
 from tests.stores.filesystem.helpers import body_of, consume, in_child, numbers, put, take
@@ -111,6 +111,21 @@ def test_a_mount_with_no_events_is_looked_at_every_polling_interval(connect, mon
         assert broker.store.idle_seconds(["normal"]) <= 0.05
         put(broker, "normal", number)
         assert consume(broker, ["normal"], 1) == [number]
+
+
+def test_after_a_message_that_sent_no_event_the_next_is_looked_for_sooner(connect, monkeypatch):
+    notifier = type(new_notifier())
+    read = notifier.read
+    monkeypatch.setattr(notifier, "read", lambda self: read(self) and None)
+    broker = connect(polling_interval=0.05)
+    broker.store.watch("normal")
+    assert broker.store.claim(["normal"], 1) == []
+    put(broker, "normal", 0)
+    monkeypatch.setattr(watcher.Watcher, "_next_round", lambda self: time.monotonic() + 1000)
+    for number in range(3):
+        assert consume(broker, ["normal"], 1) == [number]
+        assert broker.store.claim(["normal"], 1) == []
+        put(broker, "normal", number + 1)
 
 
 @pytest.mark.parametrize("queue", ["normal", "private"])

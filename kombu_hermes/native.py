@@ -1,8 +1,10 @@
-"""Real threads and locks, also where gevent or eventlet has replaced them."""
+"""Real threads and locks, also where gevent or eventlet has replaced them, and forks."""
 
 import importlib
+import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 
@@ -21,6 +23,12 @@ def has_green_threads() -> bool:
         (gevent and gevent.is_module_patched("threading"))
         or (eventlet and eventlet.is_monkey_patched("thread"))
     )
+
+
+def register_at_fork(**callbacks: Callable[[], object]) -> None:
+    """As in ``os``. Windows has no fork, and so nothing to register."""
+    if sys.platform != "win32":
+        os.register_at_fork(**callbacks)
 
 
 def lock() -> threading.Lock:

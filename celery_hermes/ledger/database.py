@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from celery_hermes.ledger import tables
+from kombu_hermes import native
 from kombu_hermes.errors import ConfigurationError, StoreUnavailable
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ def _after_fork_in_child() -> None:
     _sqlite_turn = threading.RLock()
 
 
-os.register_at_fork(
+native.register_at_fork(
     before=_before_fork, after_in_parent=lambda: _sqlite_turn.release(), after_in_child=_after_fork_in_child
 )
 

@@ -1,5 +1,6 @@
 import os
 import pickle
+import sys
 import threading
 import time
 
@@ -79,7 +80,7 @@ def test_an_expired_result_is_pending_and_cleanup_deletes_only_that(make_app, st
 
 
 def test_writers_delete_expired_results_and_abandoned_files_without_beat(make_app, stored):
-    app = make_app(result_expires=0.01)
+    app = make_app(result_expires=0.5)
     app.backend.mark_as_done("old", 1)
     [old] = stored()
     abandoned = old.with_suffix(".tmp")
@@ -99,6 +100,7 @@ def test_failures_can_expire_sooner(make_app):
 
 
 @pytest.mark.parametrize("home", ["url", "options", "broker url", "broker options"])
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
 def test_modes_are_set_exactly(make_app, disk_url, directory, home):
     query, options = "?dir_mode=770&file_mode=660&fsync=1", {"dir_mode": 0o770, "file_mode": 0o660}
     settings = {
@@ -125,7 +127,7 @@ def test_bad_settings_are_named(make_app, disk_url):
 
 def test_a_store_that_cannot_be_written_says_where(make_app, tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(StoreError, match=r"Cannot .* a result.*/file/"):
+    with pytest.raises(StoreError, match=r"Cannot .* a result.*/file"):
         make_app(f"hermes://{tmp_path}/file").backend.mark_as_done("a", 1)
 
 

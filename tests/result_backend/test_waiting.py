@@ -9,12 +9,13 @@ from celery.exceptions import ChordError, TimeoutError
 
 from celery_hermes.backend import updates, watching
 from kombu_hermes.stores.filesystem.notifiers import new_notifier
+from tests.support.processes import IS_WINE, needs_fork
 from tests.support.waiting import wait_until
 
 
 @pytest.fixture
 def app(make_app):
-    return make_app(result_backend_transport_options={"polling_interval": 1000})
+    return make_app(result_backend_transport_options={"polling_interval": 1 if IS_WINE else 1000})
 
 
 @pytest.fixture
@@ -161,6 +162,7 @@ def test_a_nested_group_keeps_its_shape_its_timeout_and_its_callback(app, wait_i
     assert (outcome(), called) == ([[2, 3], 1], [True])
 
 
+@needs_fork
 def test_a_forked_child_and_its_parent_are_both_woken(project, disk_url):
     source = """
         from celery_hermes.backend import watching
@@ -183,6 +185,7 @@ def test_a_forked_child_and_its_parent_are_both_woken(project, disk_url):
 @pytest.mark.parametrize(
     "patch", ["import gevent.monkey; gevent.monkey.patch_all()", "import eventlet; eventlet.monkey_patch()"]
 )
+@pytest.mark.skipif(IS_WINE, reason="gevent and eventlet are not installed there")
 def test_then_calls_back_by_itself_among_greenlets(project, disk_url, patch):
     source = """
         import threading

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -22,7 +23,12 @@ TRAITS = {
     "deletes",  # It can delete a queue.
     "expiry",  # keep_failed may be any length of time.
 }
-PLUGINS = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
+#: The tests cannot start servers on Windows.
+PLUGINS = [
+    f"{__name__}.{module.name}"
+    for module in pkgutil.iter_modules(__path__)
+    if module.name == "disk" or sys.platform != "win32"
+]
 
 
 @dataclass(frozen=True)

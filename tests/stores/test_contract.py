@@ -11,6 +11,7 @@ import pytest
 from kombu_hermes import Message
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, Copy, Failure, State
 from tests.store_fixtures import each_backend
+from tests.support.processes import IS_WINE, needs_fork
 from tests.support.waiting import wait_until
 
 PRIORITIES = {110: "high", 100: "normal"}
@@ -201,6 +202,7 @@ def test_competing_consumers_take_each_message_once(broker, connect):
 
 
 @each_backend()
+@needs_fork
 def test_a_forked_child_can_put_and_close_without_harm(broker):
     put(broker, "normal", 1)
     [held] = take(broker, "normal")
@@ -220,6 +222,7 @@ def test_a_forked_child_can_put_and_close_without_harm(broker):
 
 
 @each_backend("records")
+@pytest.mark.skipif(IS_WINE, reason="tests/windows has the case that Wine can show")
 def test_a_watcher_is_woken_by_another_clients_message(broker, connect):
     store = broker.store
     store.watch("normal")

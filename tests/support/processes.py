@@ -6,11 +6,16 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.waiting import wait_until
+
+needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+#: Wine sends no events from directories that were there before their root was watched. Windows does.
+IS_WINE = sys.platform == "win32" and "WINEPREFIX" in os.environ
 
 
 def require(*needs):
@@ -86,8 +91,11 @@ class Process:
 
     def kill(self):
         """Kill the program and its children."""
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, signal.SIGKILL)
+        if sys.platform == "win32":  # It has no process groups, and the tests use no pool of processes there.
+            self._popen.kill()
+        else:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
         self._popen.wait()
 
     def __enter__(self):

@@ -160,5 +160,4 @@ def _forget_inherited() -> None:
         owner.forget()
 
 
-if not system.IS_WINDOWS:
-    os.register_at_fork(after_in_child=_forget_inherited)
+native.register_at_fork(after_in_child=_forget_inherited)

@@ -51,7 +51,9 @@ if sys.platform == "win32":
         os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except PermissionError:
+        except OSError as error:
+            if error.errno not in (errno.EACCES, 0):  # Wine refuses a held lock without setting errno.
+                raise
             return False
         finally:
             os.lseek(descriptor, 0, os.SEEK_SET)

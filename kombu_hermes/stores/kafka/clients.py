@@ -3,12 +3,12 @@
 import contextlib
 import ctypes
 import logging
-import os
 import re
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from kombu_hermes import native
 from kombu_hermes.errors import ConfigurationError, SerializeError, StoreError, StoreUnavailable, import_extra
 from kombu_hermes.stores.kafka.options import KafkaOptions
 
@@ -134,5 +134,4 @@ def _keep_inherited_clients() -> None:
     _clients.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_keep_inherited_clients)
+native.register_at_fork(after_in_child=_keep_inherited_clients)

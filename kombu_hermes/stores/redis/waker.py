@@ -14,6 +14,7 @@ from typing import Any
 
 import redis
 
+from kombu_hermes import native
 from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.stores.redis.client import Client, Command, evaluate
 from kombu_hermes.stores.redis.errors import translate
@@ -214,4 +215,4 @@ def _close_all() -> None:
 
 
 _WAKERS: weakref.WeakSet[Waker] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_close_all)
+native.register_at_fork(after_in_child=_close_all)

@@ -1,7 +1,6 @@
 """Connections to the application's database: opened on first use, and safe across threads and forks."""
 
 import contextlib
-import os
 import time
 import weakref
 from collections.abc import Callable
@@ -148,6 +147,6 @@ def _after_fork_in_child() -> None:
         database.forget_parent()
 
 
-os.register_at_fork(
+native.register_at_fork(
     before=_before_fork, after_in_parent=lambda: _sqlite_turn.release(), after_in_child=_after_fork_in_child
 )

@@ -39,7 +39,7 @@ _DIRECTORY = click.Path(exists=True, file_okay=False, writable=True, resolve_pat
 )
 @click.option("--directory", type=_DIRECTORY, default=tempfile.gettempdir(), help="Where queues on disk go.")
 @click.option("--save", type=_NEW_FILE, help="Write the results as JSON, after each trial.")
-@click.option("--load", type=_FILE, help="Measure nothing, and report on this JSON.")
+@click.option("--load", multiple=True, type=_FILE, help="Measure nothing, and report on these JSON files.")
 @click.option(
     "--rst", "pages", multiple=True, type=_FILE, help="Write the tables between this file's markers."
 )
@@ -52,7 +52,7 @@ def main(
     minutes: float,
     directory: Path,
     save: Path | None,
-    load: Path | None,
+    load: tuple[Path, ...],
     pages: tuple[Path, ...],
     svg: Path | None,
 ) -> None:
@@ -62,7 +62,7 @@ def main(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the trial is cleaned up.
     try:
         results = (
-            Results.load(load)
+            Results.joined([Results.load(each) for each in load])
             if load
             else _measure(scenarios, brokers, quick, rounds, minutes, directory, save)
         )

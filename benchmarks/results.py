@@ -56,6 +56,17 @@ class Results:
         path.write_text(json.dumps({"v": _FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n")
 
     @classmethod
+    def joined(cls, runs: "list[Results]") -> "Results":
+        """Runs of different scenarios on one machine, which the first one describes."""
+        names = [name for run in runs for name in {each.scenario for each in run.outcomes}]
+        if repeated := sorted(name for name in names if names.count(name) > 1):
+            raise ValueError(
+                f"The scenario {repeated[0]} is in two files, and a ratio must come from one run"
+            )
+        outcomes = [each for run in runs for each in run.outcomes]
+        return cls(runs[0].machine, any(run.quick for run in runs), outcomes)
+
+    @classmethod
     def load(cls, path: Path) -> "Results":
         try:
             saved = json.loads(path.read_text())

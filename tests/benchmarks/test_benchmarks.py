@@ -101,6 +101,14 @@ def test_tables_replace_only_what_is_between_the_markers(tmp_path):
     assert "Verdict" not in text
 
 
+def test_runs_are_joined_unless_they_share_a_scenario():
+    draining = Results("later", True, [Outcome("drain", "hermes", 10, 1, {"rate": 2}, None)])
+    joined = Results.joined([publishing(hermes=[1]), draining])
+    assert (joined.machine, joined.quick, len(joined.outcomes)) == ("a machine", True, 2)
+    with pytest.raises(ValueError, match="drain is in two files"):
+        Results.joined([joined, draining])
+
+
 def test_a_page_without_markers_is_refused(tmp_path):
     (tmp_path / "page.rst").write_text("Text\n")
     with pytest.raises(ValueError, match="has no line"):
@@ -128,7 +136,7 @@ def test_a_quick_run_measures_every_scenario_on_every_broker(tmp_path, monkeypat
         (scenario.name, broker)
         for scenario in SCENARIOS.values()
         for broker in scenario.brokers
-        if CONTENDERS[broker].is_installed
+        if CONTENDERS[broker].is_installed and not scenario.on_request
     }
     assert "Verdict" in done.stdout and "not compared" not in done.stdout
     assert [each.name for each in tmp_path.iterdir()] == ["results.json"]

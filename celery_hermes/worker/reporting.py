@@ -70,6 +70,10 @@ class Reporter:
             due = max(message.created, message.execute_at or 0)
             self._endings.append((message.type[:_LONGEST_NAME], kind, due, time.time(), seconds))
 
+    def note_active(self) -> None:
+        """A delivery has ended. The forwarder's work is no such sign, as it goes on in a wedged worker."""
+        self._last_active = time.time()
+
     def close(self) -> None:
         """Call this after the last ending, while the connection is still open."""
         thread, self._thread = self._thread, None
@@ -115,10 +119,10 @@ class Reporter:
     def _gather_endings(self) -> None:
         minutes: defaultdict[float, ByType] = defaultdict(dict)
         for _ in range(len(self._endings)):
-            type, kind, due, self._last_active, seconds = self._endings.popleft()
-            counts = minutes[(self._last_active + self._clock_offset) // MINUTES.seconds]
+            type, kind, due, ended, seconds = self._endings.popleft()
+            counts = minutes[(ended + self._clock_offset) // MINUTES.seconds]
             figures = counts.get(type) or counts.setdefault(type, defaultdict(int))
-            _note(figures, kind, self._last_active - (seconds or 0) - due, seconds)
+            _note(figures, kind, ended - (seconds or 0) - due, seconds)
         for minute, counts in minutes.items():
             self._counters.add(minute * MINUTES.seconds, counts)
 

@@ -98,6 +98,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _on_end(self, delivery: Delivery, kind: EndKind, seconds: float | None) -> None:
         self._limiter.release(delivery, kind)
+        self._reporter.note_active()
         if kind is EndKind.FORWARDED and self._php_share:
             self._php_share.note_forwarded(delivery.envelope, delivery.queue)
         elif delivery.queue != SHADOW_QUEUE:

@@ -1,6 +1,8 @@
 """The registry, the counters and the health check, with real workers."""
 
+import contextlib
 import signal
+import threading
 
 import pytest
 from celery import Celery
@@ -53,6 +55,21 @@ class Site:
     def problems(self, max_wait=300, check="workers"):
         results = check_health(self.deployment, ["hermes"], max_wait)
         return " ".join(each.detail for name, each in results if name == check and each.level == "problem")
+
+
+@contextlib.contextmanager
+def traffic_for_php(site):
+    def send():
+        while not is_over.wait(0.1):
+            site.emit("theirs")
+
+    is_over = threading.Event()
+    (thread := threading.Thread(target=send)).start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
 
 
 @pytest.fixture
@@ -109,8 +126,9 @@ def test_a_wedged_worker_is_caught_and_a_paused_or_killed_one_is_told_apart(proj
     site.worker_in("idle")
     project.client().control.broadcast("wedge")
     project.wait_for_notes(1)
-    site.emit("theirs")
-    assert f"{worker.name} is stuck" in project.wait_until(lambda: site.problems(max_wait=1))
+    site.emit("broken")
+    with traffic_for_php(site):  # A thread of the wedged worker still forwards it.
+        assert f"{worker.name} is stuck" in project.wait_until(lambda: site.problems(max_wait=1))
     project.open_gate("wedge")
     project.wait_until(lambda: not site.problems(max_wait=1))
 

@@ -29,21 +29,21 @@ def run(trial: Trial) -> Figures:
     with _application(trial) as connection:
         _fill(trial, trial.size)
         with Worker(trial, app.LARAVEL) as worker:
-            figures = time_work(tally, [], worker.wait_until)
+            figures = time_work(tally, worker.pids, worker.wait_until)
         tally.check(still_queued=_count(connection))
-    return {"rate": figures["rate"]}
+    return figures
 
 
 def run_in_php(trial: Trial) -> Figures:
     with _application(trial) as connection:
         _fill(trial, trial.size)
         workers = [_queue_work(trial) for _ in range(os.cpu_count() or 1)]
-        figures = time_work(tally, [], wait_until)
+        figures = time_work(tally, [each.pid for each in workers], wait_until)
         wait_until(lambda: not _count(connection), "the last job to be deleted")
         for each in workers:
             each.kill()
         tally.check()
-    return {"rate": figures["rate"]}
+    return figures
 
 
 def backlog(trial: Trial) -> Figures:
@@ -58,9 +58,9 @@ def backlog(trial: Trial) -> Figures:
             connection.exec_driver_sql(f"{copy} LIMIT {missing}")
         os.sync()
         with Worker(trial, app.LARAVEL) as worker:
-            figures = time_work(front, [], worker.wait_until)
+            figures = time_work(front, worker.pids, worker.wait_until)
         front.check()
-    return {"rate": figures["rate"]}
+    return figures
 
 
 def idle(trial: Trial) -> Figures:

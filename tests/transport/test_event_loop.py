@@ -3,7 +3,8 @@ import time
 import pytest
 from kombu.asynchronous import Hub
 
-from kombu_hermes.transport.consumer import event_loop
+from kombu_hermes.stores.redis.store import RedisStore
+from kombu_hermes.transport.consumer import dispatcher, event_loop
 from tests.store_fixtures import each_backend
 from tests.transport.helpers import Inbox, publish
 
@@ -56,3 +57,16 @@ def test_one_free_place_is_filled_when_no_more_acks_come(connect, url, hub, monk
     inbox[0].ack()
 
     assert spin(hub, lambda: len(inbox) == 9)
+
+
+@batching
+def test_a_slow_claim_makes_the_next_wait_longer(connect, url, hub, monkeypatch):
+    claim = RedisStore.claim
+    monkeypatch.setattr(RedisStore, "claim", lambda *args, **kw: time.sleep(0.2) or claim(*args, **kw))
+    monkeypatch.setattr(dispatcher, "_LONGEST_EARNED_GATHER", 600)
+    monkeypatch.setattr(dispatcher, "_GATHER_PER_CLAIM", 3000)
+    inbox = full_inbox(connect(url), hub)
+
+    inbox[0].ack()
+
+    assert not spin(hub, lambda: len(inbox) > 8, seconds=0.5)

@@ -20,6 +20,8 @@ _RETRY_SECONDS = 0.5
 #: Nothing wakes us when the worker's allowance grows, so look again this soon.
 _ALLOWANCE_SECONDS = 0.01
 _REFRESH_SECONDS = 0.001
+_GATHER_PER_CLAIM = 5
+_LONGEST_EARNED_GATHER = 0.1
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Dispatcher:
         self.paused = self._paused_now
         #: Log the store's errors and wait for its repair, where raising would end or restart a worker.
         self.outlasts_errors = False
-        #: For this long after a claim, the next one waits for half of the prefetch to be free.
+        #: For at least this long after a claim, the next one waits for half of the prefetch to be free.
         self.gather_seconds = 0.0
         #: How many more messages that need an ack may be delivered now, whatever the prefetch.
         self.allowance: Callable[[], int] | None = None
@@ -173,17 +175,24 @@ class Dispatcher:
                 return None
             if not refreshed and len(group.queues) > 1:  # Strict order needs the latest news.
                 self._refresh()
+            started = time.monotonic()
             claims = self._store.claim(group.queues, room)
             if not claims:
                 group.was_empty = True
                 return None
-            group.gather_until = time.monotonic() + self.gather_seconds if len(claims) == room else 0.0
+            group.gather_until = self._end_of_gathering(started) if len(claims) == room else 0.0
             held.claims.update(claims)
             group.buffer.extend(claims)
         claim = group.buffer[0]
         if self._last_chance <= claim.crashes < self._options.max_deliveries and not group.no_ack:
             return self._isolate(group, claim)
         return claim
+
+    def _end_of_gathering(self, claim_started: float) -> float:
+        """The more a claim costs, as in SQL, the longer it is worth waiting to share the next one."""
+        now = time.monotonic()
+        earned = min(_GATHER_PER_CLAIM * (now - claim_started), _LONGEST_EARNED_GATHER)
+        return now + max(self.gather_seconds, earned) if self.gather_seconds else 0.0
 
     def _isolate(self, group: _Group, claim: Claim) -> Claim | None:
         """Deliver a message on its last chance only when nothing else is held, so a crash is its own."""

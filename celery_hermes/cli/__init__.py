@@ -4,7 +4,9 @@ Every ``celery`` command imports this module, so it loads a subcommand only when
 """
 
 import difflib
+import io
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -51,6 +53,8 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from celery_hermes.cli.errors import one_line_errors
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe's encoding lacks most characters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         with one_line_errors():
             return super().invoke(ctx)
 

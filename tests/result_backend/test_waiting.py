@@ -51,6 +51,7 @@ def test_a_failed_chord_raises_its_parts_own_error_as_on_redis(app, wait_in_thre
         outcome()
 
 
+@pytest.mark.skipif(IS_WINE, reason="so many waiters would all have to poll")
 def test_more_waiters_than_a_user_has_inotify_instances_are_woken_and_leave_no_thread(
     app, wait_in_thread, caplog
 ):

@@ -57,7 +57,7 @@ class Project(contextlib.ExitStack):
         """Write app.py. The source can use ``app``, ``note(value)`` and ``gate(name)``."""
         self._conf = {"broker_url": broker, "broker_transport_options": options or {}, **conf}
         preamble = PREAMBLE.format(conf=self._conf, notes=str(self._notes), path=str(self.path))
-        (self.path / "app.py").write_text(preamble + textwrap.dedent(source))
+        (self.path / "app.py").write_text(preamble + textwrap.dedent(source), encoding="utf-8")
 
     def client(self):
         """A Celery app in the test's process, with the settings of app.py and none of its tasks."""

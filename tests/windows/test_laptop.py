@@ -81,6 +81,14 @@ def test_a_file_that_another_program_has_open_for_a_moment_is_waited_for(
     assert broker.store.counts("mail") == Counts()
 
 
+def test_a_command_escapes_what_the_encoding_of_its_pipe_lacks(project, open_broker, disk_url, monkeypatch):
+    put(open_broker(disk_url), "mail-ż")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    done = project.celery("-b", disk_url, "hermes", "list")
+    assert done.returncode == 0, done.stderr
+    assert "mail-\\u017c" in done.stdout
+
+
 def test_a_new_message_wakes_a_consumer(open_broker, disk_url):
     """The queue is made after the root is first watched, since Wine reports no others."""
     broker, sender = open_broker(disk_url, polling_interval=60), open_broker(disk_url)

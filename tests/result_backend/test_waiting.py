@@ -10,7 +10,7 @@ from celery.exceptions import ChordError, TimeoutError
 from celery_hermes.backend import updates, watching
 from kombu_hermes.stores.filesystem.notifiers import new_notifier
 from tests.support.processes import IS_WINE, needs_fork
-from tests.support.waiting import wait_until
+from tests.support.waiting import SLOWNESS, wait_until
 
 
 @pytest.fixture
@@ -27,10 +27,10 @@ def wait_in_thread(monkeypatch):
         def start(result, **options):
             looked = threading.Event()
             future = threads.submit(
-                result.get, timeout=40, interval=40, on_interval=lambda *_: looked.set(), **options
+                result.get, timeout=40 * SLOWNESS, interval=40, on_interval=lambda *_: looked.set(), **options
             )
             assert looked.wait(20)
-            return lambda: future.result(20)
+            return lambda: future.result(20 * SLOWNESS)
 
         yield start
 

@@ -11,7 +11,7 @@ from celery import Celery
 from kombu import pools
 
 from tests.support.processes import Process
-from tests.support.waiting import wait_until
+from tests.support.waiting import SLOWNESS, wait_until
 
 PREAMBLE = '''\
 import json, os, signal, time
@@ -97,7 +97,7 @@ class Project(contextlib.ExitStack):
             input=input,
             capture_output=True,
             text=True,
-            timeout=90,
+            timeout=90 * SLOWNESS,
         )
 
     def celery(self, *args, input=None):

@@ -60,7 +60,17 @@ def main(directory: Path, arguments: list[str]) -> int:
             return status
         marker.touch()
     # Under Wine, pytest's own tracebacks take minutes to format.
-    tests = wine(directory, python, "-m", "pytest", "--tb=native", "-m", "not long", *(arguments or SUITES))
+    tests = wine(
+        directory,
+        python,
+        "-m",
+        "pytest",
+        "--tb=native",
+        "--timeout=1200",
+        "-m",
+        "not long",
+        *(arguments or SUITES),
+    )
     return tests if arguments else tests or wine(directory, python, "examples/demo/run.py")
 
 

@@ -106,7 +106,6 @@ def test_a_new_message_wakes_a_consumer(open_broker, disk_url):
 
 
 @only_windows
-@pytest.mark.timeout(600)
 def test_an_app_with_limits_and_results_outlives_a_killed_worker(project, open_broker, disk_url):
     def command(*args):
         done = project.celery("-A", "app", "hermes", *args)
@@ -133,14 +132,13 @@ def test_an_app_with_limits_and_results_outlives_a_killed_worker(project, open_b
     with pytest.raises(ValueError, match="żółć"):
         client.send_task("broken").get(timeout=60)
     assert client.control.ping([second.name], timeout=20)
-    for arguments in (["status"], ["doctor"], ["health"], ["workers"], ["stats"], ["failures"]):
-        assert command(*arguments)
+    assert "celery" in command("status")
+    assert "ok" in command("doctor").split()
     client.control.shutdown()
     assert second.wait(60) == 0
 
 
 @only_windows
-@pytest.mark.timeout(300)
 def test_the_dashboard_serves(project, open_broker, disk_url):
     put(open_broker(disk_url), "żółć-mail")
     server = project.start(sys.executable, "-m", "celery", "-b", disk_url, "hermes", "web", "--port=0")

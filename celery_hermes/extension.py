@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from celery import Celery
@@ -86,7 +86,7 @@ class Hermes(Sender):
         payload: type[Model],
         shadow: bool = False,
         max_retries: int | None = 0,
-        can_retry: Callable[[Message[Model], Exception], bool] | None = None,
+        can_retry: Callable[[Message[Model], Exception], bool | Awaitable[bool]] | None = None,
         retry_delay: RetryDelay | None = None,
         **task_options: Any,
     ) -> Callable[[Callable[[Message[Model]], Result]], Callable[[Message[Model]], Result]]: ...
@@ -99,7 +99,7 @@ class Hermes(Sender):
         payload: None = None,
         shadow: bool = False,
         max_retries: int | None = 0,
-        can_retry: Callable[[Message, Exception], bool] | None = None,
+        can_retry: Callable[[Message, Exception], bool | Awaitable[bool]] | None = None,
         retry_delay: RetryDelay | None = None,
         **task_options: Any,
     ) -> Callable[[Function], Function]: ...
@@ -111,7 +111,7 @@ class Hermes(Sender):
         payload: Any = None,
         shadow: bool = False,
         max_retries: int | None = 0,
-        can_retry: Callable[[Message, Exception], bool] | None = None,
+        can_retry: Callable[[Message, Exception], bool | Awaitable[bool]] | None = None,
         retry_delay: RetryDelay | None = None,
         **task_options: Any,
     ) -> Callable[[Any], Any]:

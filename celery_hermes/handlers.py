@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from celery_hermes.event_loops import awaited
 from kombu_hermes.errors import ConfigurationError, import_extra
 from kombu_hermes.formats.base import JobPolicy
 from kombu_hermes.message import Message
@@ -44,7 +45,7 @@ class Handler:
     name: str
     function: Callable[[Message], Any]
     max_retries: float
-    can_retry: Callable[[Message, Exception], bool] | None
+    can_retry: Callable[[Message, Exception], object] | None
     retry_delay: RetryDelay
     task_options: Mapping[str, Any]
     #: Gives the payload as a model, or raises PayloadError.
@@ -66,7 +67,7 @@ class Handler:
         if (
             self.is_shadow
             or not has_chance
-            or (self.can_retry and not self.can_retry(self.typed(message), error))
+            or (self.can_retry and not awaited(self.can_retry(self.typed(message), error)))
         ):
             return None
         if policy.backoff:
@@ -98,7 +99,7 @@ class Handlers:
         type: str,
         function: Callable[[Message], Any],
         max_retries: int | None,
-        can_retry: Callable[[Message, Exception], bool] | None,
+        can_retry: Callable[[Message, Exception], object] | None,
         retry_delay: RetryDelay | None,
         task_options: Mapping[str, Any],
         model: Any = None,

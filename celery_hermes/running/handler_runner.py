@@ -11,8 +11,8 @@ from typing import Any
 from celery.exceptions import Ignore, Reject, Retry
 
 from celery_hermes.errors import HandlerFailed, PayloadError
+from celery_hermes.event_loops import awaited
 from celery_hermes.handlers import Handler, Handlers
-from celery_hermes.running.event_loops import run_to_end
 from celery_hermes.running.job import Job, Run
 from celery_hermes.running.outcomes import HandlerOutcome, after_failure, note_progress, read_progress
 from celery_hermes.running.supervisor import Supervisor, asks_requeue
@@ -170,7 +170,7 @@ def _finished(value: Any) -> Any:
     """This goes by the value, since a decorator can hide what kind of function a handler is."""
     if inspect.isgenerator(value) or inspect.isasyncgen(value):
         raise HandlerFailed("The handler returned a generator, whose code has not run")
-    return run_to_end(value) if inspect.iscoroutine(value) else value
+    return awaited(value)
 
 
 def _value(outcomes: list[HandlerOutcome]) -> Any:

@@ -138,7 +138,7 @@ class StopConditions:
     def _check_pause(self, hermes: Hermes) -> None:
         try:
             paused = bool(hermes.ledger and not hermes.ledger.may_work(self._consumer.hostname))
-            paused = paused or any(check() for check in hermes.hooks.pause_checks)
+            paused = paused or hermes.hooks.pauses()
         except Exception as error:
             self._errors.log(error)
             paused = True

@@ -85,3 +85,36 @@ def test_eager_mode_runs_one_from_plain_and_from_async_code():
     hermes.emit("count", {"n": 2})
 
     assert ran == [2, 1, 0]
+
+
+def test_hooks_may_be_async_too():
+    """A coroutine is true, so one that nobody awaited would discard every message, or retry it."""
+    app = Celery(set_as_current=False)
+    app.conf.task_always_eager = True
+    hermes, seen = Hermes(app), []
+
+    @hermes.discard_when
+    async def is_obsolete(message):
+        return message.payload["old"]
+
+    @hermes.on_error
+    async def report(message, error):
+        seen.append(type(error))
+
+    @hermes.pause_when
+    async def in_maintenance():
+        return False
+
+    async def can_retry(message, error):
+        return not message.retries
+
+    @hermes.handler("job", max_retries=5, can_retry=can_retry)
+    async def job(message):
+        seen.append(message.payload)
+        raise OSError
+
+    hermes.emit("job", {"old": True})
+    hermes.emit("job", {"old": False})
+
+    assert seen == [{"old": False}, OSError] * 2
+    assert not hermes.hooks.pauses()

@@ -1,8 +1,9 @@
-"""Runs an async handler to its end, on a loop that outlasts it, so that its clients can be used again."""
+"""Runs an async handler or hook on a loop that outlasts it, so that its clients can be used again."""
 
 import asyncio
 import contextlib
 import functools
+import inspect
 import os
 import threading
 import types
@@ -19,7 +20,12 @@ from celery_hermes.errors import HandlerFailed
 _local = threading.local()
 
 
-def run_to_end(coroutine: Coroutine[Any, Any, Any]) -> Any:
+def awaited(value: Any) -> Any:
+    """What the app's function gave. This goes by the value, since a decorator can hide that it is async."""
+    return _run_to_end(value) if inspect.iscoroutine(value) else value
+
+
+def _run_to_end(coroutine: Coroutine[Any, Any, Any]) -> Any:
     try:
         if detect_environment() != "default":
             return _run_in_greenlet(coroutine)
@@ -64,11 +70,11 @@ def _raising(errors: list[BaseException], coroutine: Coroutine[Any, Any, Any]) -
     step: Any = functools.partial(coroutine.send, None)
     while True:
         try:
-            awaited = step()
+            future = step()
         except StopIteration as stop:
             return stop.value
         try:
-            step = functools.partial(coroutine.send, (yield awaited))
+            step = functools.partial(coroutine.send, (yield future))
         except BaseException as error:
             step = functools.partial(coroutine.throw, errors.pop() if errors else error)
 

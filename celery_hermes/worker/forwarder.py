@@ -1,5 +1,6 @@
 """Picks PHP's messages out of the shared queues, so that they never wait for Python's backlog."""
 
+import contextlib
 import itertools
 import logging
 import time
@@ -12,7 +13,7 @@ from kombu_hermes.broker import Broker
 from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import SerializeError, StoreError
 from kombu_hermes.formats.base import Envelope
-from kombu_hermes.stores.values import Stored
+from kombu_hermes.stores.values import Claim, Stored
 from kombu_hermes.transport.consumer.lease_thread import LeaseThread
 
 logger = logging.getLogger("celery_hermes")
@@ -43,6 +44,8 @@ class Forwarder:
         self._scans: dict[str, Iterator[tuple[Stored, Envelope]]] = {}
         self._cost: defaultdict[str, float] = defaultdict(float)
         self._scan_at: defaultdict[str, float] = defaultdict(float)
+        #: The store refused to move it. Nobody renews this claim, so it has to go back.
+        self._stranded: Claim | None = None
         self._errors = ErrorLog()
         self._is_closed = False
         self._thread = LeaseThread(self._tick, _TICK_SECONDS, self._broker.close)
@@ -53,6 +56,7 @@ class Forwarder:
 
     def _tick(self) -> None:
         try:
+            self._release_stranded()
             # After each full batch the higher queues have their turn again.
             while targets := self._open_targets():
                 if not any(self._forward_batch(queue, target) for queue, target in targets.items()):
@@ -64,6 +68,13 @@ class Forwarder:
                 self._errors.log(error)
             else:
                 logger.exception("Forwarding met an error, and carries on")
+            with contextlib.suppress(StoreError):  # The next tick tries again.
+                self._release_stranded()
+
+    def _release_stranded(self) -> None:
+        if self._stranded:
+            self._broker.store.release(self._stranded)
+            self._stranded = None
 
     def _open_targets(self) -> dict[str, str]:
         targets = {} if self._is_closed else self._targets()
@@ -81,7 +92,9 @@ class Forwarder:
         cost = time.thread_time() - started
         for stored, envelope in sorted(found, key=lambda each: _ready_at(each[1])):
             if claim := self._broker.browser.seize(stored):
+                self._stranded = claim
                 self._broker.store.forward(claim, target)
+                self._stranded = None
                 self._on_forwarded(envelope, queue)
         if len(found) < _BATCH:
             del self._scans[queue]

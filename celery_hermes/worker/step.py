@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import bootsteps
 from celery.apps.worker import Worker
-from celery.concurrency import prefork
+from celery.concurrency import prefork, solo
 from celery.exceptions import NotRegistered, WorkerShutdown, WorkerTerminate
 from celery.worker import state
 from celery.worker.consumer import Connection
@@ -115,7 +115,7 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self, create: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Callable[[Any], None]:
         """Celery calls this once for each connection."""
-        self._consumer.connection.connection.serve_worker(self._free_slots if self._no_prefetch else None)
+        self._consumer.connection.connection.serve_worker(self._allowance())
         receive = functools.partial(self._admission.receive, create(*args, **kwargs))
         self._conditions.start()
         self._reporter.start()
@@ -151,6 +151,14 @@ class HermesStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def close(self, consumer: Any) -> None:
         shutdown.tell_pool(stopping=True)
+
+    def _allowance(self) -> Callable[[], int] | None:
+        if self._no_prefetch:
+            return self._free_slots
+        hermes = hermes_of(self._consumer.app)
+        # The rest of a batch would wait for the task that runs, out of the forwarder's reach.
+        is_blocking = isinstance(self._consumer.pool, solo.TaskPool)
+        return (lambda: 1) if hermes and hermes.forward_to and is_blocking else None
 
     def _free_slots(self) -> int:
         # A worker that autoscales has max_concurrency, and may start more processes than it has now.

@@ -4,9 +4,11 @@ import time
 
 import pytest
 
+from celery_hermes.worker.forwarder import Forwarder
 from kombu_hermes import Message
 from kombu_hermes.stores.base import PAUSED
 from tests.store_fixtures import each_backend
+from tests.support.waiting import wait_until
 
 FORWARD = 'forward_to={110: "php_high", 100: "php"}'
 APP = """
@@ -14,6 +16,12 @@ APP = """
 def export(message):
     note(message.id)
     gate("export")
+"""
+#: As when messages come between two of the forwarder's looks.
+LATE_LOOK = """
+from celery_hermes.worker.forwarder import Forwarder
+look = Forwarder._open_targets
+Forwarder._open_targets = lambda self: look(self) if os.path.getsize("notes.jsonl") else {}
 """
 
 
@@ -68,3 +76,33 @@ def test_two_workers_forward_each_message_once(project, write_app, queues):
 
     project.wait_until(lambda: queues.tally() == (0, 0, 0, 0), timeout=90)
     assert sorted(each.id for each in queues.waiting("php")) == sorted(each.id for each in sent)
+
+
+@each_backend(only=["redis"])
+def test_a_solo_worker_holds_no_php_message_behind_the_task_that_it_runs(project, write_app, queues):
+    write_app(APP + LATE_LOOK, FORWARD)
+    queues.emit("export", priority=110)
+    queues.emit("password.reset")
+    project.worker()
+    project.wait_until(lambda: project.notes() and queues.tally("php")[0] == 1, timeout=15)
+
+
+@each_backend(only=["disk"])
+def test_a_message_that_cannot_be_forwarded_is_not_left_in_flight(queues, directory):
+    queues.emit("invoice")
+    (directory / "php").write_text("This file is where PHP's queue should be.")
+    looks, forwarded = [], []
+
+    def targets():
+        looks.append(None)
+        return {"normal": "php"}
+
+    forwarder = Forwarder(queues.broker, {}, targets, lambda envelope, queue: forwarded.append(queue))
+    try:
+        wait_until(lambda: len(looks) > 3)
+        assert not forwarded
+        (directory / "php").unlink()
+        wait_until(lambda: forwarded, 10)
+    finally:
+        forwarder.close()
+    assert (queues.tally(), queues.tally("php")[0]) == ((0, 0, 0, 0), 1)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.errors import ConfigurationError, SerializeError
 from kombu_hermes.formats.base import Format
 from kombu_hermes.formats.hermes import HermesFormat
 from kombu_hermes.formats.laravel import LaravelFormat
@@ -20,4 +20,7 @@ def decode(body: bytes | str, format: Literal["hermes", "laravel", "rabbitrun"] 
     if format not in formats:
         raise ConfigurationError(f"The format must be one of {', '.join(formats)}: {format!r}")
     data = body.encode() if isinstance(body, str) else body
-    return formats[format].decode(data, queue_named_in(data) if format == "rabbitrun" else "").message
+    envelope = formats[format].decode(data, queue_named_in(data) if format == "rabbitrun" else "")
+    if envelope.unsupported:  # No handler would get it, and its payload could not be read.
+        raise SerializeError(envelope.unsupported)
+    return envelope.message

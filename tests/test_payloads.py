@@ -5,6 +5,7 @@ import enum
 import json
 import subprocess
 import sys
+from collections import OrderedDict
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -75,6 +76,7 @@ def read(hermes):
     [
         (dict[str, int], [], {}),
         (dict[int, str], ["a", "b"], {0: "a", 1: "b"}),
+        (OrderedDict[str, int], [], {}),
         (Filters, [], Filters()),
         (Filters | None, [], Filters()),
         (list[str], {"1": "b", "4": "e"}, ["b", "e"]),
@@ -101,6 +103,37 @@ def read(hermes):
 def test_a_value_is_read_as_php_meant_it(read, annotation, written, meant):
     model = pydantic.create_model("Model", value=(annotation, ...))
     assert read(model, {"value": written}).value == meant
+
+
+class Card(pydantic.BaseModel, extra="forbid"):
+    number: str
+    holder: str | None
+
+
+class Transfer(pydantic.BaseModel, extra="forbid"):
+    iban: str
+    reference: str | None
+
+
+def test_a_null_for_one_member_of_a_union_is_not_forced_on_another(read):
+    cards = read(list[Card | Transfer], [{"iban": "CZ65"}, {"number": "4"}])
+    assert cards == [Transfer(iban="CZ65", reference=None), Card(number="4", holder=None)]
+
+
+@pytest.mark.parametrize("prepare", [lambda data: data, dict], ids=["changes", "copies"])
+def test_a_validator_may_change_or_copy_its_input(read, prepare):
+    class Renamed(Filters):
+        new: int
+        note: str | None
+
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def rename(cls, data):
+            data = prepare(data)
+            data["new"] = data.pop("old")
+            return data
+
+    assert dict(read(Renamed, {"old": 1, "tags": {"1": "a"}})) == {"tags": ["a"], "new": 1, "note": None}
 
 
 def test_what_real_php_writes_fits(read):
@@ -252,6 +285,11 @@ def test_decode_names_what_is_wrong():
         kombu_hermes.decode("not JSON")
     with pytest.raises(ConfigurationError, match="hermes, laravel, rabbitrun"):
         kombu_hermes.decode("{}", format="sidekiq")
+    job = {"uuid": "1", "displayName": "Export", "job": "Illuminate\\Queue\\CallQueuedHandler@call"}
+    with pytest.raises(SerializeError, match="it is encrypted"):
+        kombu_hermes.decode(
+            json.dumps(job | {"data": {"commandName": "Export", "command": "eyJp"}}), "laravel"
+        )
 
 
 @pytest.mark.parametrize(("format", "type"), [("laravel", "App\\Jobs\\Export"), ("rabbitrun", "emails")])

@@ -5,7 +5,10 @@ each value that it refuses is read again as PHP meant it, and that is repeated u
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import copy
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, get_args
 
 import pydantic
@@ -41,14 +44,20 @@ class PayloadModel:
         """Raises PayloadError. The payload is changed where it had one of PHP's habits."""
         root = [{} if payload is None else payload]
         changed: set[Path] = set()
-        filled: set[Path] = set()
+        nulls = _Nulls()
         while True:
             try:
-                return self._adapter.validate_python(root[0])
+                return self._adapter.validate_python(copy.deepcopy(root[0]) if self._sees_input else root[0])
             except pydantic.ValidationError as error:
                 errors = error.errors(include_url=False)
-            if not (_reinterpret(root, errors, changed) or _fill_nulls(root, errors, filled)):
-                raise PayloadError(self._explain(errors, filled))
+            if not (_reinterpret(root, errors, changed) or nulls.fill(root[0], errors)):
+                raise PayloadError(self._explain(errors, nulls.tried))
+
+    @functools.cached_property
+    def _sees_input(self) -> bool:
+        """Whether the model has a validator that may change its input, which is needed again."""
+        kinds = {"function-before", "function-wrap", "function-plain"}
+        return not kinds.isdisjoint(_texts_in(self._adapter.core_schema))
 
     def _explain(self, errors: list[ErrorDetails], filled: set[Path]) -> str:
         names = set(_texts_in(self._adapter.core_schema))
@@ -72,7 +81,7 @@ def _reinterpret(root: list[Any], errors: list[ErrorDetails], changed: set[Path]
     for error in errors:
         value = reinterpret(error["input"], error["type"])
         if value is not error["input"]:
-            path = _find(root[0], error["loc"], error["input"])
+            path = _find(root[0], error["loc"], functools.partial(operator.eq, error["input"]))
             if path is not None and path not in changed:
                 changes.setdefault(path, value)
     outer = {path[:length] for path in changes for length in range(len(path))}
@@ -83,25 +92,46 @@ def _reinterpret(root: list[Any], errors: list[ErrorDetails], changed: set[Path]
     return bool(changes)
 
 
-def _fill_nulls(root: list[Any], errors: list[ErrorDetails], filled: set[Path]) -> bool:
+class _Nulls:
     """Laravel leaves out a property that has its default, and most defaults are null."""
-    missing = [each for each in errors if each["type"] == "missing" and each["loc"] not in filled]
-    for error in missing:
-        filled.add(error["loc"])
-        if isinstance(error["input"], dict):
-            error["input"].setdefault(error["loc"][-1], None)
-    return bool(missing)
+
+    def __init__(self) -> None:
+        self.tried: set[Path] = set()
+        #: For an object's path: the location of the model for which it has been filled, and with which keys.
+        self._added: dict[Path, tuple[Path, list[str | int]]] = {}
+
+    def fill(self, payload: Any, errors: list[ErrorDetails]) -> bool:
+        """The members of a union have one turn each, since one's nulls may not fit another."""
+        turns: dict[Path, Path] = {}
+        for location in [each["loc"] for each in errors if each["type"] == "missing"]:
+            model = location[:-1]
+            path = None if location in self.tried else _find(payload, model, _is_object)
+            if path is None or turns.setdefault(path, model) != model:
+                continue
+            self.tried.add(location)
+            node, (earlier, keys) = _follow(payload, path), self._added.get(path, (model, []))
+            while keys and earlier != model:
+                node.pop(keys.pop(), None)
+            self._added[path] = model, keys
+            if location[-1] not in node:
+                node[location[-1]] = None
+                keys.append(location[-1])
+        return bool(turns)
 
 
-def _find(node: Any, location: Sequence[str | int], wanted: Any) -> Path | None:
+def _is_object(node: Any) -> bool:
+    return isinstance(node, dict)
+
+
+def _find(node: Any, location: Sequence[str | int], is_wanted: Callable[[Any], bool]) -> Path | None:
     """pydantic's locations also name the members of unions, which are no steps in the data."""
     if not location:
-        return () if node is wanted else None
+        return () if is_wanted(node) else None
     if isinstance(node, (dict, list)):
         with contextlib.suppress(LookupError, TypeError):
-            if (rest := _find(node[location[0]], location[1:], wanted)) is not None:  # type: ignore[index]
+            if (rest := _find(node[location[0]], location[1:], is_wanted)) is not None:  # type: ignore[index]
                 return (location[0], *rest)
-    return _find(node, location[1:], wanted)
+    return _find(node, location[1:], is_wanted)
 
 
 def _follow(node: Any, path: Sequence[Any]) -> Any:

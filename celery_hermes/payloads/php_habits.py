@@ -7,6 +7,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 _WANTS_OBJECT = {"model_type", "model_attributes_type", "dataclass_type"}
+_WANTS_DICT = {"dict_type", "mapping_type", "ordered_dict_type"}
 _WANTS_LIST = {"list_type", "tuple_type", "set_type", "frozen_set_type", "deque_type", "is_instance_of"}
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
 #: PHP keeps an abbreviation as a fixed offset. These have one meaning; CST and IST have several.
@@ -18,7 +19,7 @@ def reinterpret(value: Any, error_type: str) -> Any:
     """``error_type`` is pydantic's. The value comes back as it is if no habit of PHP's explains it."""
     if isinstance(value, list):
         # json_encode writes an array as a list whenever its keys are 0, 1, 2 and so on, or it has none.
-        if error_type in ("dict_type", "mapping_type") or (error_type in _WANTS_OBJECT and not value):
+        if error_type in _WANTS_DICT or (error_type in _WANTS_OBJECT and not value):
             return {str(index): each for index, each in enumerate(value)}
     elif isinstance(value, dict):
         if error_type in _WANTS_LIST and all(_INTEGER.fullmatch(str(key)) for key in value):

@@ -40,8 +40,13 @@ def note(records: Records, outgoing: Outgoing) -> None:
 
 
 def is_revoked(records: Records, message: Message) -> bool:
+    """Only a message that had to wait is worth the read."""
+    return message.execute_at is not None and is_recorded(records, message)
+
+
+def is_recorded(records: Records, message: Message) -> bool:
     """A task that was sent after the revoke only shares the id. A retry is the same task, whenever it is."""
-    if message.execute_at is None or records.get(TABLE, message.id) is None:
+    if records.get(TABLE, message.id) is None:
         return False
     revoked_at = numeric(records.get(_TIMES, message.id))
     return revoked_at is None or message.created <= revoked_at or message.retries > 0
@@ -71,9 +76,12 @@ def sweep(broker: Broker, store: Store) -> Iterator[None]:
             for stored in browser.scan(queue, state):
                 with contextlib.suppress(SerializeError):
                     message = broker.unpack(stored).message
-                    if message.id in old and message.execute_at is not None:
+                    waits = message.execute_at is not None or state in (State.DELAYED, State.BLOCKED)
+                    if message.id in old and waits:
                         old.remove(message.id)
-                        records.set(TABLE, message.id, repr(max(message.execute_at, now) + GRACE_SECONDS))
+                        records.set(
+                            TABLE, message.id, repr(max(message.execute_at or 0, now) + GRACE_SECONDS)
+                        )
                 yield
     for id in old:
         forget(records, id)

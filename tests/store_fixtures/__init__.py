@@ -44,15 +44,21 @@ class Backend:
         return self.lacks.isdisjoint({*traits, *(["records"] if "lines" in traits else [])})
 
 
-def each_backend(*traits, only=None):
-    """Run a test on every back end with these traits. It takes the fixtures ``url`` and ``backend``."""
+def each_backend(*traits, only=None, quick=None):
+    """Run a test on every back end with these traits. It takes the fixtures ``url`` and ``backend``.
+
+    If ``quick`` names some of them, the test is ``long`` on the others.
+    """
+
+    def marks(backend):
+        group = [pytest.mark.xdist_group(backend.group)] if backend.group else []
+        return group if quick is None or backend.name in quick else [*group, pytest.mark.long]
+
     found = [backend for plugin in PLUGINS for backend in importlib.import_module(plugin).BACKENDS]
     return pytest.mark.parametrize(
         "backend",
         [
-            pytest.param(
-                each, id=each.name, marks=[pytest.mark.xdist_group(each.group)] if each.group else []
-            )
+            pytest.param(each, id=each.name, marks=marks(each))
             for each in found
             if each.has(*traits) and (only is None or each.name in only)
         ],

@@ -1,11 +1,13 @@
 """All the limits of one app, checked against each other and against its broker."""
 
+import contextlib
+import inspect
 from collections import defaultdict
 from typing import Any
 
 from celery_hermes.brokers import is_ours
 from celery_hermes.limits.keys import describe, digest
-from celery_hermes.limits.rules import Concurrency, Rate, Unique, limits_of
+from celery_hermes.limits.rules import Concurrency, Key, Rate, Unique, limits_of
 from celery_hermes.limits.task import LimitedTask
 from kombu_hermes.errors import ConfigurationError
 
@@ -26,7 +28,8 @@ class DeclaredLimits:
                 if sizes.setdefault((type(limit), name), size) != size:
                     raise ConfigurationError(f"The tasks that share the limit {name!r} disagree on its size")
                 if isinstance(limit, Concurrency):
-                    users[name].append((task.name, describe(limit.key)))
+                    is_shadow = getattr(task, "runs_shadow_copies", False)
+                    users[name].append((task.name, _source_of(limit.key), is_shadow))
                     self.concurrency[name] = (limit.limit, digest(users[name])[:8])
         if self.tasks:
             _check_broker(app, min(self.tasks))
@@ -40,6 +43,14 @@ def named_limits(task: Any) -> list[tuple[str, Concurrency | Rate]]:
             earlier = sum(type(each) is type(limit) and not each.name for _, each in named)
             named.append((limit.name or (f"{task.name}#{earlier + 1}" if earlier else task.name), limit))
     return named
+
+
+def _source_of(key: Key) -> str:
+    """Text that changes when a deploy changes the key."""
+    if callable(key):
+        with contextlib.suppress(OSError, TypeError):  # It has no source.
+            return inspect.getsource(key)
+    return describe(key)
 
 
 def _check_task(task: Any) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from celery_hermes.limits import slots, turns, unique
 from celery_hermes.limits.declared import DeclaredLimits
 from celery_hermes.limits.slots import Gate, SlotTable
+from celery_hermes.shadow import SHADOW_QUEUE
 from kombu_hermes.broker import Broker
 from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import StoreError
@@ -60,7 +61,8 @@ class Sweeper:
         return quick
 
     def _tidy_slots(self) -> None:
-        consumed, declared = self._queues(), self._declared().concurrency
+        # Copies that a shadow has left would stand in line before the real handler's messages.
+        consumed, declared = {*self._queues(), SHADOW_QUEUE}, self._declared().concurrency
         for line, found in self._table.all():
             limit, rule = declared.get(found.name, (found.limit, ""))
             gate = Gate(line, found.name, found.key, limit, rule)

@@ -6,7 +6,7 @@ held up behind a long task, so the pool spaces the starts once more, just before
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -25,6 +25,8 @@ _SLACK_SECONDS = 0.25
 _NO_WAIT_SECONDS = 0.02
 _LONGEST_POOL_WAIT = 1.5
 _TICKET_SECONDS = 60.0
+#: A message that expires this soon after its turn might miss it.
+_EXPIRY_MARGIN_SECONDS = 1.0
 
 
 class Pace(NamedTuple):
@@ -46,8 +48,24 @@ class _Turns:
     token: str = ""
 
 
-def wait_until(records: Records, pace: Pace, id: str, backlog: Callable[[], int]) -> float | None:
-    """The time until which the message must wait in the store, or None if it may go to the pool."""
+def wait_until(
+    records: Records, paces: Sequence[Pace], id: str, expires: float, backlog: Callable[[], int]
+) -> float | None:
+    """The time until which the message must wait in the store, or None if it may go to the pool.
+
+    The slowest rate must come first, so that no message books a turn of a quick one which it cannot use.
+    """
+    for index, pace in enumerate(paces):
+        if (turn := _book(records, pace, id, expires, backlog)) is not None:
+            for passed in paces[:index]:
+                _keep_turn(records, passed, id, turn)
+            return turn
+    for pace in paces:
+        records.delete(TICKETS, digest(pace.digest, id))
+    return None
+
+
+def _book(records: Records, pace: Pace, id: str, expires: float, backlog: Callable[[], int]) -> float | None:
     ticket = digest(pace.digest, id)
     has_ticket = records.get(TICKETS, ticket) is not None
 
@@ -65,6 +83,9 @@ def wait_until(records: Records, pace: Pace, id: str, backlog: Callable[[], int]
                 token,
             )
         turn = max(now, earliest, turns.book_at)
+        if turn > max(now + _NO_WAIT_SECONDS, expires - _EXPIRY_MARGIN_SECONDS):
+            # If such messages booked, all the turns would soon lie beyond every message's expiry.
+            return max(expires, now + _SLACK_SECONDS)
         turns.book_at = turn + pace.interval
         if turn > now + _NO_WAIT_SECONDS:
             return turn
@@ -72,13 +93,19 @@ def wait_until(records: Records, pace: Pace, id: str, backlog: Callable[[], int]
         return None
 
     turn = _change(records, pace, change)
-    if turn is not None:
+    if turn is not None and turn < expires:
         records.set(TICKETS, ticket, repr(turn))
     return turn
 
 
-def forget_ticket(records: Records, pace: Pace, id: str) -> None:
-    records.delete(TICKETS, digest(pace.digest, id))
+def _keep_turn(records: Records, pace: Pace, id: str, until: float) -> None:
+    """Undo an admission, and let the message have it when it comes back."""
+
+    def change(turns: _Turns, now: float) -> None:
+        turns.admit_at -= pace.interval
+
+    _change(records, pace, change)
+    records.set(TICKETS, digest(pace.digest, id), repr(until))
 
 
 def sleep_until_start(records: Records, pace: Pace) -> bool:

@@ -2,10 +2,15 @@
 
 import contextlib
 import functools
+import math
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from celery.utils.time import maybe_iso8601, maybe_make_aware
+from celery.worker import state
 
 from celery_hermes.limits import keys, turns, unique
 from celery_hermes.limits.declared import DeclaredLimits, named_limits
@@ -27,9 +32,12 @@ from kombu_hermes.transport.codec import shapes
 from kombu_hermes.transport.consumer.delivery import Delivery
 from kombu_hermes.transport.consumer.lease_thread import LeaseThread
 from kombu_hermes.transport.consumer.settlements import Block, Replace
+from kombu_hermes.transport.routing import revokes
 
 _RETRY_SECONDS = 1.0
 _LONGEST_SHOWN = 200
+#: A message whose time is further ahead than this was released early, or has a wrong clock behind it.
+_CLOCK_SKEW_SECONDS = 60.0
 
 
 @dataclass
@@ -69,8 +77,7 @@ class Limiter:
 
     def admits(self, delivery: Delivery, endings: Endings) -> bool:
         """If not, the delivery has been ended. Raises SerializeError if a key cannot be computed."""
-        task = self.declared.tasks.get(delivery.headers.get("task") or delivery.envelope.message.type)
-        if task is None:
+        if (task := self._task_of(delivery)) is None:
             return True
         holding = self._plan(task, delivery)
         try:
@@ -88,12 +95,21 @@ class Limiter:
 
     def release(self, delivery: Delivery, kind: EndKind) -> None:
         """Call this once the delivery is settled. What fails here, the sweeper does later."""
-        if self.declared.tasks and (holding := self._holdings.pop(delivery, None)):
-            with contextlib.suppress(StoreError):
+        if not self.declared.tasks:
+            return
+        with contextlib.suppress(StoreError):
+            key = None
+            if holding := self._holdings.pop(delivery, None):
+                key = holding.run.unique_key
                 for gate in holding.gates:
                     holding.table.leave(gate, holding.mark, holding.order)
-                if holding.run.unique_key and kind is not EndKind.RETRIED:
-                    unique.free(delivery.channel.broker.records, holding.run.unique_key, holding.run.id)
+            elif kind is EndKind.FAILED and (task := self._task_of(delivery)):  # It was never admitted.
+                key = _unique_key(task, delivery, functools.partial(_arguments, task, delivery))
+            if key and kind is not EndKind.RETRIED:
+                unique.free(delivery.channel.broker.records, key, _id_of(delivery))
+
+    def _task_of(self, delivery: Delivery) -> Any:
+        return self.declared.tasks.get(str(delivery.headers.get("task") or delivery.envelope.message.type))
 
     def _plan(self, task: Any, delivery: Delivery) -> _Holding:
         broker, arguments = delivery.channel.broker, functools.cache(lambda: _arguments(task, delivery))
@@ -104,26 +120,25 @@ class Limiter:
                 gates.append(Gate(keys.digest(name, key), name, key, *self.declared.concurrency[name]))
             else:
                 paces.append(Pace(keys.digest(name, key), limit.interval))
-        unique_key, limit = delivery.headers.get(unique.HEADER), task.unique_limit()
-        if not isinstance(unique_key, str):
-            unique_key = None
-            with contextlib.suppress(SerializeError):  # Then no sender can have written a key for it.
-                unique_key = task.unique_key(limit, arguments) if limit else None
-        id = delivery.headers.get("id") or delivery.envelope.message.id
-        run = LimitedRun(id, tuple(paces), unique_key, bool(limit and limit.until == "start"))
+        paces.sort(key=lambda each: -each.interval)
+        unique_key, limit = _unique_key(task, delivery, arguments), task.unique_limit()
+        run = LimitedRun(_id_of(delivery), tuple(paces), unique_key, bool(limit and limit.until == "start"))
         lines = _lines_of(broker)
         return _Holding(SlotTable(broker.records, lines), sorted(set(gates)), lines.mark(delivery.claim), run)
 
     def _passes(self, delivery: Delivery, holding: _Holding, endings: Endings) -> bool:
         broker, message, run = delivery.channel.broker, delivery.envelope.message, holding.run
         records, now = broker.records, time.time()
+        ready_at, expires = max(message.created, message.execute_at or 0, 0), self._expiry_of(delivery)
         # Laravel's jobs tell their time in whole seconds, or not at all.
-        needs_place = bool(holding.gates) and (
-            delivery.envelope.policy is not None or message.created % 1 == 0
-        )
-        place = records.get(PLACES, message.id) if needs_place else None
-        ready_at = max(message.created, message.execute_at or 0, 0)
+        is_coarse = delivery.envelope.policy is not None or message.created % 1 == 0
+        needs_place = bool(holding.gates) and (is_coarse or ready_at > now + _CLOCK_SKEW_SECONDS)
+        place = records.get(PLACES, message.id) if holding.gates else None
         holding.order = float(place) if place else now if needs_place else ready_at
+        # A limit can make a message wait for longer than workers remember a revoke.
+        delivery.revoked = delivery.revoked or revokes.is_recorded(records, message)
+        if delivery.revoked or run.id in state.revoked or expires < now:
+            return True  # Celery discards it, so it needs no slot and no turn.
         holder = Holder(delivery.queue, holding.mark, run.id[:_LONGEST_SHOWN], message.type, now)
         take = functools.partial(holding.table.take, checks_holders=delivery.claim.redelivered)
         full = next((gate for gate in holding.gates if not take(gate, holder, holding.order)), None)
@@ -131,14 +146,11 @@ class Limiter:
         def backlog() -> int:
             return broker.store.counts(delivery.queue).delayed
 
-        waits = (turns.wait_until(records, pace, run.id, backlog) for pace in run.paces)
         if full:
             settlement: Block | Replace = Block(full.line, holding.order)
-        elif (turn := next(filter(None, waits), None)) is not None:
+        elif (turn := turns.wait_until(records, run.paces, run.id, expires, backlog)) is not None:
             settlement = _delayed(delivery, turn)
         else:
-            for pace in run.paces:
-                turns.forget_ticket(records, pace, run.id)
             if place:
                 records.delete(PLACES, message.id)
             return True
@@ -149,6 +161,13 @@ class Limiter:
             holding.table.leave(gate, holding.mark, holding.order, delivery.queue if gate is full else None)
         return False
 
+    def _expiry_of(self, delivery: Delivery) -> float:
+        """As Celery reads it."""
+        text = (delivery.headers if "task" in delivery.headers else delivery.decode()).get("expires")
+        if not text:
+            return math.inf
+        return float(maybe_make_aware(maybe_iso8601(text), self._consumer.app.timezone).timestamp())
+
     def _consumed(self) -> list[str]:
         return list(self._consumer.app.amqp.queues.consume_from)
 
@@ -157,6 +176,19 @@ def _lines_of(broker: Broker) -> Lines:
     if broker.store.lines is None:
         raise SerializeError(f"The task has limits, which {broker.scheme}:// cannot keep")
     return broker.store.lines
+
+
+def _id_of(delivery: Delivery) -> str:
+    return str(delivery.headers.get("id") or delivery.envelope.message.id)
+
+
+def _unique_key(task: LimitedTask, delivery: Delivery, arguments: Callable[[], keys.Arguments]) -> str | None:
+    if isinstance(key := delivery.headers.get(unique.HEADER), str):
+        return key
+    if limit := task.unique_limit():
+        with contextlib.suppress(SerializeError):  # Then no sender can have written a key for it.
+            return task.unique_key(limit, arguments)
+    return None
 
 
 def _arguments(task: LimitedTask, delivery: Delivery) -> keys.Arguments:

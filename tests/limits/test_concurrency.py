@@ -7,8 +7,6 @@ import pytest
 from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
 
-each_store = each_backend("lines")
-two_stores = each_backend("lines", only=("disk", "redis"))
 on_disk = each_backend("lines", only=("disk",))
 
 SYNC = """
@@ -35,7 +33,7 @@ def wait_for_blocked(project, broker, count, queue="celery"):
     )
 
 
-@each_store
+@each_backend("lines", quick=("disk", "redis", "laravel", "laravel_sql"))
 def test_workers_share_a_limit_and_a_hot_key_starves_nobody(project, write_app, broker, command):
     write_app(SYNC.format(limit=1))
     client = project.client()
@@ -75,7 +73,7 @@ def test_a_wider_limit_is_used_in_full_and_never_passed(project, write_app, brok
     assert most_at_once(project, "a") == 3
 
 
-@two_stores
+@each_backend("lines", only=("disk", "redis"), quick=("disk",))
 @pytest.mark.parametrize("victim", ["child", pytest.param("worker", marks=pytest.mark.long)])
 def test_a_killed_holder_frees_its_slot_once_and_runs_again_first(project, write_app, broker, victim):
     write_app(SYNC.format(limit=1))
@@ -97,7 +95,9 @@ def test_a_killed_holder_frees_its_slot_once_and_runs_again_first(project, write
 
 
 @on_disk
-@pytest.mark.parametrize("change", ["raised", "removed", "rekeyed"])
+@pytest.mark.parametrize(
+    "change", ["raised", *(pytest.param(each, marks=pytest.mark.long) for each in ("removed", "rekeyed"))]
+)
 def test_a_deploy_that_changes_the_limit_strands_nothing(project, write_app, broker, change):
     write_app(SYNC.format(limit=1))
     client = project.client()
@@ -138,7 +138,7 @@ def send(message):
     project.wait_until(lambda: broker.store.counts("php").ready == 4)
 
 
-@two_stores
+@each_backend("lines", only=("disk", "redis"), quick=("redis",))
 def test_failure_revoke_expiry_and_cancel_each_let_the_next_one_run(project, write_app, broker, command):
     write_app("""
         @limited(Concurrency(1), name="step", bind=True)
@@ -201,3 +201,24 @@ def test_tasks_share_a_limit_by_name_and_two_limits_do_not_deadlock(project, wri
         project.worker(pool="threads", wait=False)
     project.wait_for_notes(60)
     assert most_at_once(project, "both") == 1
+
+
+@on_disk
+def test_a_line_keeps_the_order_of_a_bulk_send_and_of_a_message_released_early(
+    project, write_app, broker, run, command
+):
+    write_app(SYNC.format(limit=1))
+    run("""
+        from celery_hermes import delay_many
+        delay_many(sync, [("a", number, "go") for number in range(10)])
+        sync.apply_async(["a", 10], countdown=86400)
+    """)
+    project.worker(pool="threads")
+    wait_for_blocked(project, broker, 9)
+    assert all(map(broker.browser.revive, list(broker.browser.scan("celery", State.DELAYED))))
+    wait_for_blocked(project, broker, 10)
+    project.client().send_task("sync", ["a", 11])
+    wait_for_blocked(project, broker, 11)
+    project.open_gate("go")
+    project.wait_for_notes(24)
+    assert started(project, "a") == list(range(12))

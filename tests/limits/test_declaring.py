@@ -1,10 +1,10 @@
 import pytest
 from celery import Celery
 
-from celery_hermes import Concurrency, LimitedTask, Rate, Unique
+from celery_hermes import Concurrency, Hermes, LimitedTask, Rate, Unique
 from celery_hermes.limits import keys
 from celery_hermes.limits.declared import DeclaredLimits
-from kombu_hermes import ConfigurationError
+from kombu_hermes import ConfigurationError, SerializeError
 
 
 def seven():
@@ -80,3 +80,31 @@ def test_every_way_of_writing_one_call_gives_one_key(app, key):
     calls = [([1], {}), ([1, "free"], {}), ([], {"plan": "free", "customer": 1}), ([2], {})]
     found = [keys.key_of(Unique(key=key), lambda call=call: keys.of_call(task, *call)) for call in calls]
     assert found[0] == found[1] == found[2] != found[3]
+
+
+@pytest.mark.parametrize("key", [lambda tenant: tenant, lambda tenant, plan="free": f"{tenant} {plan}"])
+def test_a_key_function_never_gets_the_whole_payload_for_a_name_that_is_missing(key):
+    def key_for(payload):
+        return keys.key_of(Concurrency(1, key=key), lambda: keys.of_payload(payload))
+
+    assert key_for({"tenant": "acme", "n": 1}) == key_for({"tenant": "acme", "n": 2})
+    with pytest.raises(SerializeError, match="KeyError: 'tenant'"):
+        key_for({"password": "hunter2"})
+
+
+@pytest.mark.parametrize("key", [lambda payload: payload["user"]["id"], lambda body: body["user"]["id"]])
+def test_a_key_function_may_look_into_the_whole_payload(key):
+    assert keys.key_of(Concurrency(1, key=key), lambda: keys.of_payload({"user": {"id": "7"}})) == "7"
+
+
+def test_blocked_messages_are_judged_again_when_a_key_function_changes_or_a_handler_becomes_a_shadow(app):
+    hermes = Hermes(app, forward_to="php")
+
+    def rule(key, **options):
+        hermes.unregister()
+        hermes.handler("t", limits=[Concurrency(1, key=key)], **options)(print)
+        return DeclaredLimits(app).concurrency["t"]
+
+    first = rule(lambda customer: customer)
+    assert first != rule(lambda order: order)
+    assert rule("{customer}") == rule("{customer}") != rule("{customer}", shadow=True)

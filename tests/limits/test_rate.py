@@ -3,6 +3,8 @@ import itertools
 from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
 
+on_disk = each_backend("lines", only=("disk",))
+
 APP = """
 @limited(Rate("{rate}", key="{{account}}"), name="call")
 def call(account):
@@ -14,7 +16,7 @@ def other():
 """
 
 
-@each_backend("lines")
+@each_backend("lines", quick=("disk", "laravel"))
 def test_starts_are_spaced_across_workers_with_no_burst(project, write_app):
     write_app(APP.format(rate="10/s"))
     client = project.client()
@@ -28,7 +30,7 @@ def test_starts_are_spaced_across_workers_with_no_burst(project, write_app):
     assert all(later - earlier > 0.6 for earlier, later in zip(starts, starts[10:], strict=False))
 
 
-@each_backend("lines", only=("disk", "redis"))
+@each_backend("lines", only=("disk", "redis"), quick=("redis",))
 def test_each_waits_in_the_store_for_its_own_turn_through_a_restart(project, write_app, broker):
     write_app(APP.format(rate="1/h"))
     client = project.client()
@@ -44,7 +46,7 @@ def test_each_waits_in_the_store_for_its_own_turn_through_a_restart(project, wri
     assert [round(b - a, -1) for a, b in itertools.pairwise([project.notes()[0][1], *turns])] == [3600] * 4
 
 
-@each_backend("lines", only=("disk",))
+@on_disk
 def test_a_purge_gives_back_the_turns_that_its_messages_had_booked(project, write_app, broker):
     write_app(APP.format(rate="2/s"))
     client = project.client()
@@ -57,3 +59,38 @@ def test_a_purge_gives_back_the_turns_that_its_messages_had_booked(project, writ
     for _ in range(3):
         client.send_task("call", ["a"])
     project.wait_for_notes(before + 3)
+
+
+@on_disk
+def test_a_message_that_would_expire_first_or_was_revoked_books_no_turn(project, write_app, broker):
+    write_app(APP.format(rate="1/h"))
+    client = project.client()
+    client.send_task("call", ["a"])
+    client.control.revoke(client.send_task("call", ["a"]).id)
+    client.send_task("call", ["a"], expires=0.01)
+    client.send_task("call", ["a"], expires=600)
+    client.send_task("call", ["a"])
+    project.worker()
+    [(_, started)] = project.wait_for_notes(1)
+    project.wait_until(lambda: tally(broker) == (0, 2, 0), explain=lambda: tally(broker))
+    expiry, turn = sorted(each.due - started for each in broker.browser.scan("celery", State.DELAYED))
+    assert expiry <= 600 and round(turn, -2) == 3600
+
+
+@on_disk
+def test_of_two_rates_neither_spends_a_turn_on_a_message_that_the_other_holds_up(project, write_app):
+    write_app("""
+        @limited(Rate("4/s"), Rate("1/h", key="{account}"), name="call")
+        def call(account):
+            note(account)
+    """)
+    client = project.client()
+    for account in ["hot"] * 200 + ["b", "c", "d"]:
+        client.send_task("call", [account])
+    project.worker()
+    assert sorted(project.wait_for_notes(4, timeout=20)) == ["b", "c", "d", "hot"]
+
+
+def tally(broker):
+    counts = broker.store.counts("celery")
+    return counts.ready, counts.delayed, counts.in_flight

@@ -23,7 +23,7 @@ def sent(broker):
     return [each for each in messages if each.type == "tick"]
 
 
-@each_backend("lines", only=("disk", "redis"))
+@each_backend("lines", only=("disk", "redis"), quick=("redis",))
 def test_several_schedulers_send_each_tick_once_though_some_are_killed(project, write_app, broker, command):
     write_app("", beat_scheduler="hermes", beat_schedule={"often": {"task": "tick", "schedule": 0.25}})
     beats = [project.start(sys.executable, "-m", "celery", "-A", "app", "beat", "-l", "info") for _ in "abc"]

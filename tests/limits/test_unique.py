@@ -21,10 +21,11 @@ def source(until="end", more="[]"):
     return APP.replace("UNTIL", repr(until)).replace("MORE", more)
 
 
-@each_backend("lines")
+@each_backend("lines", quick=("disk", "redis"))
 def test_sixteen_senders_at_one_moment_queue_one_message(write_app, run, broker):
     write_app(source())
     ids = run("""
+        app.send_task("other", queue="other")  # So that the senders have nothing left to import.
         start = time.time() + 1
         for _ in range(16):
             if not os.fork():
@@ -53,7 +54,7 @@ rebuild.apply_async(["sales"], task_id="first")
     assert broker.store.counts("celery").ready == 1
 
 
-@each_backend("lines", only=("disk", "redis"))
+@each_backend("lines", only=("disk", "redis"), quick=("disk",))
 def test_a_key_is_free_once_its_message_has_gone_however_it_went(write_app, run):
     write_app(source())
     freed = run("""
@@ -105,7 +106,7 @@ def test_a_retry_a_canvas_and_a_replay_are_never_duplicates(project, write_app, 
 
 
 @on_disk
-@pytest.mark.parametrize(("until", "runs"), [("end", 1), ("start", 2)])
+@pytest.mark.parametrize(("until", "runs"), [pytest.param("end", 1, marks=pytest.mark.long), ("start", 2)])
 def test_until_start_lets_one_wait_while_one_runs(project, write_app, run, broker, until, runs):
     write_app(source(until, "[Concurrency(1)]"))
     project.worker(pool="threads")
@@ -130,3 +131,13 @@ def test_a_handlers_duplicate_is_told_by_its_whole_payload(project, write_app, r
     project.worker()
     assert project.wait_for_notes(2) == [{"a": 1, "b": 2}, {"a": 2}]
     project.wait_until(lambda: not broker.records.all("unique"))
+
+
+@on_disk
+def test_a_message_that_fails_before_it_runs_frees_its_key_at_once(project, write_app, run, broker):
+    no_sweep = "import celery_hermes.limits.unique as u\nu.sweep = id\n"
+    write_app(source(more='[Concurrency(1, key="{report[name]}")]') + no_sweep)
+    run("rebuild.delay('sales')")
+    project.worker()
+    project.wait_until(lambda: broker.store.counts("celery").failed == 1)
+    project.wait_until(lambda: not broker.records.all("unique"), timeout=10)

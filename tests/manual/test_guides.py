@@ -44,6 +44,7 @@ def leave_a_chord_half_done(project, worker):
     shell(project, "celery -A app hermes replay --id second --yes")
 
 
+@pytest.mark.long
 def test_production_settings_unit_health_check_and_backup(project):
     page, here = "docs/production.rst", {"/var/lib/shop": str(project.path)}
     (project.path / "app.py").write_text(snippet(page, "production-app", here) + TASKS)

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,16 @@ import sqlalchemy as sa
 
 from benchmarks.measure.meters import Invalid, wait_until
 
+_SOCKET = ".s.PGSQL.5432"
+
 
 @contextlib.contextmanager
 def database(url: str, directory: Path) -> Iterator[sa.Connection]:
     engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
     with contextlib.ExitStack() as stack:
         if engine.name != "sqlite":
-            server = stack.enter_context((_mariadb if engine.name == "mysql" else _postgres)(directory))
+            server = _mariadb(directory) if engine.name == "mysql" else _postgres(directory, stack)
+            stack.enter_context(server)
             stack.callback(server.send_signal, signal.SIGKILL if engine.name == "mysql" else signal.SIGQUIT)
             wait_until(lambda: _answers(engine, server), "the database to start", pause=0.1)
         connection = stack.enter_context(engine.connect())
@@ -37,16 +41,19 @@ def _mariadb(directory: Path) -> subprocess.Popen[bytes]:
     )
 
 
-def _postgres(directory: Path) -> subprocess.Popen[bytes]:
+def _postgres(directory: Path, stack: contextlib.ExitStack) -> subprocess.Popen[bytes]:
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
     settings: dict[str, Any] = {"cwd": directory}
-    if os.getuid() == 0:  # PostgreSQL refuses to run as root.
-        settings["user"] = "postgres"
-        directory.parent.chmod(0o711)
-        shutil.chown(directory, "postgres")
+    if os.getuid() == 0:  # PostgreSQL refuses to run as root, and no other user can reach the trial's files.
+        own = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
+        shutil.chown(own, "postgres")
+        (directory / _SOCKET).symlink_to(own / _SOCKET)
+        settings = {"cwd": own, "user": "postgres"}
     initdb = [str(programs / "initdb"), "data", "-U", "root", "-A", "trust", "-E", "UTF8", "--no-sync"]
     subprocess.run(initdb, check=True, **settings)
-    return subprocess.Popen([programs / "postgres", "-D", "data", "-h", "", "-k", directory], **settings)
+    return subprocess.Popen(
+        [programs / "postgres", "-D", "data", "-h", "", "-k", settings["cwd"]], **settings
+    )
 
 
 def _answers(engine: sa.Engine, server: subprocess.Popen[bytes]) -> bool:

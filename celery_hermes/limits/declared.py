@@ -60,6 +60,12 @@ def _check_task(task: Any) -> None:
         raise ConfigurationError(
             f"The task {task.name!r} has limits, which last while its message is held, so it needs acks_late"
         )
+    conf = task.app.conf
+    is_packed = task.serializer != "json" or getattr(task, "compression", None) or conf.task_compression
+    if conf.task_protocol == 1 and is_packed:  # Nothing outside of such a body names its task.
+        raise ConfigurationError(
+            f"The task {task.name!r} has limits, so it needs task_protocol 2, or plain JSON"
+        )
     limits = limits_of(task)
     if isinstance(task.limits, (list, tuple)) and len(limits) != len(task.limits):
         raise ConfigurationError(f"Each limit of {task.name!r} must be a Concurrency, a Rate or a Unique")

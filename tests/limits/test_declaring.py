@@ -52,6 +52,13 @@ def test_a_task_whose_limits_cannot_hold_is_refused(app, options, advice):
         DeclaredLimits(app)
 
 
+def test_protocol_1_is_refused_where_it_hides_the_tasks_name(app):
+    app.conf.task_protocol = 1
+    app.task(shared=False, base=LimitedTask, limits=[Concurrency(1)], serializer="pickle")(seven)
+    with pytest.raises(ConfigurationError, match="task_protocol 2"):
+        DeclaredLimits(app)
+
+
 def test_a_worker_on_another_transport_refuses_to_start(project):
     source = """
         from celery_hermes import LimitedTask, Rate

@@ -141,3 +141,13 @@ def test_a_message_that_fails_before_it_runs_frees_its_key_at_once(project, writ
     project.worker()
     project.wait_until(lambda: broker.store.counts("celery").failed == 1)
     project.wait_until(lambda: not broker.records.all("unique"), timeout=10)
+
+
+@on_disk
+def test_limits_hold_in_celerys_protocol_1(project, write_app, run, broker):
+    write_app(source(more='[Rate("1/h")]'), task_protocol=1)
+    first, same, other = run("for report in 'aab': print(rebuild.delay(report).id)")
+    assert first == same != other
+    project.worker()
+    project.wait_until(lambda: project.notes() and broker.store.counts("celery").delayed == 1)
+    assert project.notes() == [["a", first]]

@@ -150,7 +150,8 @@ def _forget_reprs(headers: dict[str, Any], args: list[Any], kwargs: dict[str, An
 
 
 def _split_plain(outgoing: Outgoing, value: Any, shared: bool) -> Message:
-    if not outgoing.headers and isinstance(value, dict) and value.keys() >= {"task", "id", "args", "utc"}:
+    is_task = isinstance(value, dict) and value.keys() >= {"task", "id", "args", "utc"}
+    if is_task and not (shared and outgoing.headers):
         if shared:
             raise SerializeError("PHP cannot read Celery's task protocol 1. Set task_protocol = 2")
         eta = eta_seconds(value.get("eta")) if value["utc"] else None

@@ -61,17 +61,23 @@ class Sweeper:
         return quick
 
     def _tidy_slots(self) -> None:
-        # Copies that a shadow has left would stand in line before the real handler's messages.
-        consumed, declared = {*self._queues(), SHADOW_QUEUE}, self._declared().concurrency
+        consumed, declared = self._queues(), self._declared().concurrency
+        holding: set[str] = set()
         for line, found in self._table.all():
             limit, rule = declared.get(found.name, (found.limit, ""))
             gate = Gate(line, found.name, found.key, limit, rule)
             for queue, earlier_rule in found.queues.items():
-                if queue in consumed and earlier_rule != rule:
+                # Copies that a shadow has left would stand in line before the real handler's messages.
+                if (queue in consumed or queue == SHADOW_QUEUE) and earlier_rule != rule:
                     self._empty(queue, line)
                     if rule:
                         self._table.adopt(gate, queue)
             self._table.tidy(gate)
+            if any(queue in consumed for queue in found.queues):
+                holding.update(each.queue for each in found.holders)
+        # A dead holder's queue may have no worker left to return its claim.
+        if others := sorted(holding.difference(consumed)):
+            self._broker.store.maintain(others)
 
     def _tidy_rates(self) -> None:
         turns.sweep_keys(self._records)

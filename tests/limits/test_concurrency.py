@@ -105,6 +105,7 @@ def test_a_deploy_that_changes_the_limit_strands_nothing(project, write_app, bro
     for number in range(4):
         client.send_task("sync", ["a", number, "go"])
     wait_for_blocked(project, broker, 3)
+    project.wait_for_notes(1)
     worker.kill()
     write_app(
         {
@@ -222,3 +223,28 @@ def test_a_line_keeps_the_order_of_a_bulk_send_and_of_a_message_released_early(
     project.open_gate("go")
     project.wait_for_notes(24)
     assert started(project, "a") == list(range(12))
+
+
+@on_disk
+def test_the_copies_and_the_slot_that_a_shadow_has_left_do_not_stand_before_real_messages(
+    project, write_app, broker, run
+):
+    source = """
+        hermes = Hermes(app, forward_to="php")
+
+        @hermes.handler("order", limits=[Concurrency(1)], shadow={})
+        def order(message):
+            note(message.payload)
+            gate("go")
+    """
+    write_app(source.format(True))
+    run('for _ in range(40): hermes.emit("order", ["copy"])')
+    worker = project.worker(pool="threads", concurrency=4)
+    wait_for_blocked(project, broker, 39, "celery-shadow")
+    project.wait_for_notes(1)
+    worker.kill()
+    write_app(source.format(False))
+    project.open_gate("go")
+    run('hermes.emit("order", ["real"])')
+    project.worker()
+    assert project.wait_for_notes(2) == [["copy"], ["real"]]

@@ -1,5 +1,8 @@
 import itertools
+import math
+import time
 
+from celery_hermes.limits import turns
 from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
 
@@ -42,8 +45,8 @@ def test_each_waits_in_the_store_for_its_own_turn_through_a_restart(project, wri
     project.worker()
     client.send_task("call", ["a"])
     project.wait_until(lambda: broker.store.counts("celery").delayed == 4)
-    turns = sorted(each.due for each in broker.browser.scan("celery", State.DELAYED))
-    assert [round(b - a, -1) for a, b in itertools.pairwise([project.notes()[0][1], *turns])] == [3600] * 4
+    dues = sorted(each.due for each in broker.browser.scan("celery", State.DELAYED))
+    assert [round(b - a, -1) for a, b in itertools.pairwise([project.notes()[0][1], *dues])] == [3600] * 4
 
 
 @on_disk
@@ -94,3 +97,16 @@ def test_of_two_rates_neither_spends_a_turn_on_a_message_that_the_other_holds_up
 def tally(broker):
     counts = broker.store.counts("celery")
     return counts.ready, counts.delayed, counts.in_flight
+
+
+def test_a_message_that_a_quick_rate_holds_up_keeps_its_turn_at_the_slow_one(disk_url, open_broker):
+    records, shared = open_broker(disk_url).records, turns.Pace("shared", 0.5)
+
+    def wait_until(id):
+        return turns.wait_until(records, [turns.Pace(id, 3600), shared], id, math.inf, lambda: 0)
+
+    assert wait_until("first") is None
+    if turn := wait_until("second"):  # None only if this process stood still meanwhile.
+        time.sleep(max(turn - time.time(), 0))
+        assert wait_until("second") is None
+    assert wait_until("second") > time.time() + 3000

@@ -15,7 +15,7 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent), 
 def celery(directory: str, *arguments: str) -> None:
     print(f"\n$ celery -A app {' '.join(arguments)}", flush=True)
     command = [sys.executable, "-W", "ignore", "-m", "celery", "--quiet", "-A", "app", *arguments]
-    subprocess.run(command, cwd=directory, env=ENVIRONMENT, check=True, timeout=60)
+    subprocess.run(command, cwd=directory, env=ENVIRONMENT, check=True, timeout=300)
 
 
 def main(directory: str) -> None:

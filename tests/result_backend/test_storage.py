@@ -1,8 +1,8 @@
 import os
 import pickle
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery import states
@@ -47,13 +47,14 @@ def test_any_task_id_is_safe(app, directory, stored, id):
 
 def test_a_reader_never_sees_half_a_rewrite(app):
     app.backend.store_result("a", "", "PROGRESS")
-    writer = threading.Thread(
-        target=lambda: [app.backend.store_result("a", "x" * 50_000, "PROGRESS") for _ in range(100)]
-    )
-    writer.start()
-    seen = {app.AsyncResult("a").state}
-    while writer.is_alive():
-        seen.add(app.AsyncResult("a").state)
+    with ThreadPoolExecutor(1) as thread:
+        writes = thread.submit(
+            lambda: [app.backend.store_result("a", "x" * 50_000, "PROGRESS") for _ in range(100)]
+        )
+        seen = {app.AsyncResult("a").state}
+        while not writes.done():
+            seen.add(app.AsyncResult("a").state)
+    assert len(writes.result()) == 100
     assert seen == {"PROGRESS"}
 
 

@@ -29,10 +29,13 @@ def install(prefix: Path) -> None:
     subprocess.run(
         [*create, "--platform=win-64", f"--prefix={prefix}", f"python={PYTHON}", "pip"], check=True
     )
+    pip_install(prefix, f"{REPOSITORY}[ledger,redis,web]", *WINDOWS_ONLY, *FOR_TESTS)
+
+
+def pip_install(prefix: Path, *arguments: str) -> None:
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:"]
     target = ["--platform=win_amd64", f"--python-version={PYTHON}", f"--target={prefix}/Lib/site-packages"]
-    packages = [f"{REPOSITORY}[ledger,redis,web]", *WINDOWS_ONLY, *FOR_TESTS]
-    subprocess.run([*pip, *target, *packages], check=True)
+    subprocess.run([*pip, *target, *arguments], check=True)
 
 
 def wine(directory: Path, *command: str) -> int:
@@ -54,7 +57,9 @@ def wine(directory: Path, *command: str) -> int:
 
 def main(directory: Path, arguments: list[str]) -> int:
     python, marker = str(directory / "python/python.exe"), directory / "installed"
-    if not marker.exists():
+    if marker.exists():  # The demo runs the installed code.
+        pip_install(directory / "python", "--upgrade", "--no-deps", str(REPOSITORY))
+    else:
         install(directory / "python")
         if status := wine(directory, "winecfg", "-v", "win10"):
             return status

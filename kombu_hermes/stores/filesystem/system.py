@@ -44,24 +44,36 @@ def patient_on_windows(function: Callable[P, T]) -> Callable[P, T]:
 
 
 if sys.platform == "win32":
+    import ctypes
     import msvcrt
+    from ctypes import wintypes
+
+    # msvcrt.locking has no shared locks, and under Wine it does not say why it failed.
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _FAIL_IMMEDIATELY, _EXCLUSIVE, _ERROR_LOCK_VIOLATION = 1, 2, 33
+
+    class _Overlapped(ctypes.Structure):
+        _fields_ = (
+            ("internal", ctypes.c_void_p * 2),
+            ("offset", ctypes.c_uint64),
+            ("event", wintypes.HANDLE),
+        )
+
+    def _on_locked_byte(function: Callable[..., int], descriptor: int, *flags: int) -> int:
+        handle = wintypes.HANDLE(msvcrt.get_osfhandle(descriptor))
+        return function(handle, *flags, 0, 1, 0, ctypes.byref(_Overlapped(offset=_LOCKED_BYTE)))
 
     def try_lock(descriptor: int, *, shared: bool = False) -> bool:
-        """Take a lock that ends with its process, without waiting. Here every lock is exclusive."""
-        os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
-        try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except OSError as error:
-            if error.errno not in (errno.EACCES, 0):  # Wine refuses a held lock without setting errno.
-                raise
-            return False
-        finally:
-            os.lseek(descriptor, 0, os.SEEK_SET)
-        return True
+        """Take a lock that ends with its process, without waiting."""
+        if _on_locked_byte(_kernel.LockFileEx, descriptor, _FAIL_IMMEDIATELY | (0 if shared else _EXCLUSIVE)):
+            return True
+        if (code := ctypes.get_last_error()) != _ERROR_LOCK_VIOLATION:
+            raise ctypes.WinError(code)
+        return False
 
     def unlock(descriptor: int) -> None:
-        os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+        if not _on_locked_byte(_kernel.UnlockFileEx, descriptor):
+            raise ctypes.WinError(ctypes.get_last_error())
 
     def open_for_lock(directory: str) -> int:
         """A directory cannot be opened here, so a file in it stands for it."""

@@ -52,7 +52,7 @@ class Writer:
     def write_once(self, temporary: str, path: str, data: bytes) -> None:
         try:
             self.write_new(temporary, data, self.is_durable)
-            os.replace(temporary, path)
+            files.rename(temporary, path)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)

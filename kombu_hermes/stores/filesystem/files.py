@@ -81,6 +81,7 @@ def read_message(path: str, limit: int) -> tuple[bytes, str | None]:
 
 
 @system.patient_on_windows
+@system.in_turn_on_windows
 def read_if_present(path: str) -> bytes | None:
     try:
         with open(path, "rb", buffering=0) as file:
@@ -95,6 +96,7 @@ def exists(path: str) -> bool:
 
 
 @system.patient_on_windows
+@system.in_turn_on_windows
 def rename(source: str, target: str) -> None:
     os.replace(source, target)
 

@@ -24,6 +24,8 @@ _PATIENCE_SECONDS = 5.0 if IS_WINDOWS else 0.05
 #: Windows lets nobody read a locked byte, so the lock is on one that lies far past the end.
 _LOCKED_BYTE = 2**30
 
+_turn = native.lock()
+
 
 def patiently(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Call again for a short while if permission is refused. It never yields to another greenlet."""
@@ -41,6 +43,20 @@ def patiently(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
 def patient_on_windows(function: Callable[P, T]) -> Callable[P, T]:
     """Decorate a function that another process's open file can make fail. It costs other systems nothing."""
     return functools.wraps(function)(functools.partial(patiently, function)) if IS_WINDOWS else function
+
+
+def in_turn_on_windows(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate functions of which a process may run only one at a time on Windows.
+
+    A thread that keeps reading a file yields the GIL just as it opens it, so another could never replace it.
+    """
+
+    @functools.wraps(function)
+    def in_turn(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _turn:
+            return function(*args, **kwargs)
+
+    return in_turn if IS_WINDOWS else function
 
 
 if sys.platform == "win32":

@@ -45,7 +45,7 @@ class UnknownOptionWarning(UserWarning):
     """A transport option means nothing to this transport."""
 
 
-def is_passing(error: BaseException) -> bool:
+def is_temporary(error: BaseException) -> bool:
     """Whether the store is only out of reach or out of room, so that waiting is the remedy."""
     return isinstance(error, (StoreUnavailable, StoreFull))
 

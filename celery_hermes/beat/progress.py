@@ -7,7 +7,7 @@ TABLE = "recurring"
 
 
 @dataclass(frozen=True)
-class Progress:
+class EntryProgress:
     """One entry's record."""
 
     task: str
@@ -21,7 +21,7 @@ class Progress:
     sending_until: float = 0.0
 
     @classmethod
-    def parse(cls, text: str) -> "Progress":
+    def parse(cls, text: str) -> "EntryProgress":
         return cls(**{name: value for name, value in json.loads(text).items() if name != "v"})
 
     def to_text(self) -> str:

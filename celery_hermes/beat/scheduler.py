@@ -11,7 +11,7 @@ from typing import Any
 from celery.beat import Scheduler, SchedulingError
 from kombu.exceptions import OperationalError
 
-from celery_hermes.beat.progress import TABLE, Progress
+from celery_hermes.beat.progress import TABLE, EntryProgress
 from celery_hermes.beat.ticks import has_fixed_ticks, next_tick, tick_id, ticks_after
 from celery_hermes.brokers import brokers_of
 from celery_hermes.limits.presence import missing
@@ -79,7 +79,7 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
     def _advance(self, broker: Broker, entry: Any, now: float) -> float:
         """Take one step for the entry, and return the time for the next."""
         records, old = broker.records, broker.records.get(TABLE, entry.name)
-        found = Progress.parse(old) if old else Progress("", "", now)
+        found = EntryProgress.parse(old) if old else EntryProgress("", "", now)
         found = replace(found, task=entry.task, schedule=repr(entry.schedule))
         if found.sending is not None and now < found.sending_until:
             return now + _LOOK_AGAIN_SECONDS
@@ -98,7 +98,7 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
             id = tick_id(self.app.main, entry.name, tick)
             if found.sending is None or missing(broker, [id]):
                 self._send(entry, id)
-            done = Progress(found.task, found.schedule, tick, last_run=tick)
+            done = EntryProgress(found.task, found.schedule, tick, last_run=tick)
             records.swap(TABLE, entry.name, taken, done.to_text())
         return now
 
@@ -117,7 +117,7 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
         tick = next(ticks_after(schedule, oldest), None)
         return 0.0, tick if tick is not None and tick <= now else None
 
-    def _may_be_sent_by_another(self, name: str, found: Progress, now: float) -> bool:
+    def _may_be_sent_by_another(self, name: str, found: EntryProgress, now: float) -> bool:
         if name not in self._behind or self._behind[name][0] != found.done_until:
             self._behind[name] = found.done_until, now
         return now < self._behind[name][1] + _YIELD_SECONDS
@@ -135,6 +135,6 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
 
     def _forget_old_entries(self, broker: Broker, now: float) -> None:
         for name, text in broker.records.all(TABLE).items():
-            found = Progress.parse(text)
+            found = EntryProgress.parse(text)
             if name not in self.schedule and (found.next_run or found.done_until) < now - _FORGET_SECONDS:
                 broker.records.swap(TABLE, name, text, None)

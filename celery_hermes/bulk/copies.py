@@ -12,7 +12,7 @@ from kombu_hermes.message import new_id
 _SCALARS = frozenset([int, float, bool, type(None), str])
 
 
-class Copier:
+class TaskTemplate:
     """Does what is left of ``apply_async`` once the options, the route and the headers are known."""
 
     def __init__(

@@ -11,7 +11,7 @@ from typing import Any
 
 from celery.canvas import Signature
 
-from celery_hermes.bulk.copies import Copier
+from celery_hermes.bulk.copies import TaskTemplate
 from celery_hermes.bulk.producers import Batching, Recording
 from celery_hermes.bulk.ways import Way, way_for
 from kombu_hermes.transport.base import BrokerTransport
@@ -79,7 +79,9 @@ class _Sender:
         if recording.last is None or not isinstance(producer.connection.transport, BrokerTransport):
             return next(calls, None)
         deadline, last = time.monotonic() + ROUND_SECONDS, len(self.ids) + ROUND_CALLS - 1
-        copier = Copier(self._task, self._options, producer, *recording.last) if way is Way.COPIED else None
+        copier = (
+            TaskTemplate(self._task, self._options, producer, *recording.last) if way is Way.COPIED else None
+        )
         parent = self._task.app.current_worker_task if self._options.get("add_to_parent", True) else None
         batching = Batching(producer)
         try:

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from celery_hermes.ledger import rows, tables
-from celery_hermes.ledger.database import Database
+from celery_hermes.ledger.database import LedgerDatabase
 from celery_hermes.ledger.monitor import Monitor
 from celery_hermes.ledger.tables import CANCELED, ERROR, PROCESSING, SUCCESS, WAITING, jobs
 from kombu_hermes.message import Message
@@ -40,7 +40,7 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, database: Database, monitor: Monitor) -> None:
+    def __init__(self, database: LedgerDatabase, monitor: Monitor) -> None:
         self._database = database
         self._monitor = monitor
 

@@ -48,7 +48,7 @@ class LedgerUnavailable(StoreUnavailable):
     """The ledger's database cannot be reached, or refused a statement."""
 
 
-class Database:
+class LedgerDatabase:
     def __init__(self, url: str) -> None:
         self._url = _parse(url)
         self._is_sqlite = self._url.get_backend_name() == "sqlite"

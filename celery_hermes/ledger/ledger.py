@@ -10,12 +10,12 @@ from typing import Any
 from celery_hermes.brokers import AppBrokers
 from celery_hermes.ledger import tasks
 from celery_hermes.ledger.attempts import Attempt, Attempts
-from celery_hermes.ledger.database import Database
+from celery_hermes.ledger.database import LedgerDatabase
 from celery_hermes.ledger.monitor import Monitor
 from celery_hermes.ledger.outcomes import RETRY_SECONDS, Outcomes
 from celery_hermes.ledger.rows import JobTerms
 from celery_hermes.ledger.search import Query, Search
-from celery_hermes.ledger.sending import Sending, payload_to_number
+from celery_hermes.ledger.sending import RecordedSend, payload_to_number
 from kombu_hermes.errors import StoreUnavailable
 from kombu_hermes.formats.base import Format
 from kombu_hermes.formats.hermes import check_message
@@ -31,10 +31,10 @@ class Ledger:
     def __init__(self, url: str, app: Any, brokers: AppBrokers) -> None:
         self._app = app
         self._brokers = brokers
-        self._database = Database(url)
+        self._database = LedgerDatabase(url)
         self.monitor = Monitor(self._database)
         self.search = Search(self._database)
-        self._sending = Sending(self._database)
+        self._sending = RecordedSend(self._database)
         self._attempts = Attempts(self._database, self.monitor)
         self._outcomes = Outcomes(self._attempts)
         tasks.record_published(app, self._sending.linked)

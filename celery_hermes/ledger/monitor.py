@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from celery_hermes.ledger import tables
-from celery_hermes.ledger.database import Database
+from celery_hermes.ledger.database import LedgerDatabase
 from celery_hermes.ledger.tables import jobs, monitor
 
 HEARTBEAT_SECONDS = 10
@@ -27,7 +27,7 @@ _REMOVE = _TOUCH.values(jobID=sa.func.nullif(_OTHER_JOBS, ""))
 
 
 class Monitor:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: LedgerDatabase) -> None:
         self._database = database
         # The name has no index, so on MySQL an update by name would lock every worker's row.
         self._row_ids: dict[str, int] = {}

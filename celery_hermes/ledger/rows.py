@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from celery_hermes.ledger import tables
-from celery_hermes.ledger.database import Database
+from celery_hermes.ledger.database import LedgerDatabase
 from celery_hermes.ledger.tables import jobs, links
 from kombu_hermes.errors import ConfigurationError, fingerprint
 from kombu_hermes.message import Message
@@ -67,7 +67,7 @@ def by_message(connection: sa.Connection, message: Message) -> sa.Row[Any] | Non
 
 def insert(
     connection: sa.Connection,
-    database: Database,
+    database: LedgerDatabase,
     message: Message,
     queue: str,
     terms: JobTerms,
@@ -86,7 +86,7 @@ def insert(
 
 
 def insert_linked(
-    connection: sa.Connection, database: Database, message: Message, queue: str, terms: JobTerms
+    connection: sa.Connection, database: LedgerDatabase, message: Message, queue: str, terms: JobTerms
 ) -> int:
     # The handler's limit is not known until the job starts.
     job_id = insert(connection, database, message, queue, terms, default_attempts=0)

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from celery_hermes.ledger import rows, tables
-from celery_hermes.ledger.database import Database
+from celery_hermes.ledger.database import LedgerDatabase
 from celery_hermes.ledger.tables import CANCELED, ERROR, PROCESSING, WAITING, jobs, links
 from kombu_hermes.errors import ConfigurationError
 
@@ -45,7 +45,7 @@ class Query:
 
 
 class Search:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: LedgerDatabase) -> None:
         self._database = database
 
     def find(self, query: Query, *, unfinished: bool = False) -> Iterator[dict[str, Any]]:

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from celery_hermes.ledger import rows
-from celery_hermes.ledger.database import Database
+from celery_hermes.ledger.database import LedgerDatabase
 from celery_hermes.ledger.rows import JobTerms
 from kombu_hermes.errors import SerializeError, StoreUnavailable
 from kombu_hermes.message import Message
@@ -36,8 +36,8 @@ def payload_to_number(message: Message) -> dict[str, Any] | None:
     return payload
 
 
-class Sending:
-    def __init__(self, database: Database) -> None:
+class RecordedSend:
+    def __init__(self, database: LedgerDatabase) -> None:
         self._database = database
         self._terms = contextvars.ContextVar("terms", default=_NO_TERMS)
         self._rest_until = 0.0

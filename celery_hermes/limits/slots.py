@@ -33,7 +33,7 @@ class Holder(NamedTuple):
     since: float
 
 
-class Gate(NamedTuple):
+class SlotKey(NamedTuple):
     """One key of one Concurrency, as this worker's app declares it."""
 
     line: str
@@ -87,7 +87,7 @@ class SlotTable:
     def live_holders(self, slots: Slots) -> list[Holder]:
         return [each for each in slots.holders if self._lines.is_held(each.queue, each.mark)]
 
-    def take(self, gate: Gate, holder: Holder, order: float, *, checks_holders: bool) -> bool:
+    def take(self, slot_key: SlotKey, holder: Holder, order: float, *, checks_holders: bool) -> bool:
         """If False, the caller must block the message and then call ``leave``."""
 
         def change(slots: Slots) -> bool:
@@ -97,18 +97,20 @@ class SlotTable:
                 slots.holders = self.live_holders(slots)
             kept_for_it = [each for each in slots.kept if order <= each[0] + _SAME_ORDER][:1]
             slots.kept = [each for each in slots.kept if not any(each is own for own in kept_for_it)]
-            if slots.free > 0 and (kept_for_it or order <= self._first(gate, slots, order)[0] + _SAME_ORDER):
+            if slots.free > 0 and (
+                kept_for_it or order <= self._first(slot_key, slots, order)[0] + _SAME_ORDER
+            ):
                 slots.holders.append(holder)
                 return True
-            slots.queues[holder.queue] = gate.rule
+            slots.queues[holder.queue] = slot_key.rule
             return False
 
-        is_taken, slots = self._change(gate, change)
+        is_taken, slots = self._change(slot_key, change)
         if is_taken and slots.free > 0 and slots.queues:
-            self.wake(gate)
+            self.wake(slot_key)
         return is_taken
 
-    def leave(self, gate: Gate, mark: str, order: float, waits_in: str | None = None) -> None:
+    def leave(self, slot_key: SlotKey, mark: str, order: float, waits_in: str | None = None) -> None:
         """Give up a slot that the claim holds or that is kept for it, and wake whoever is next."""
 
         def change(slots: Slots) -> None:
@@ -116,19 +118,19 @@ class SlotTable:
                 slots.kept = [each for each in slots.kept if abs(each[0] - order) > _SAME_ORDER or waits_in]
             slots.holders = [each for each in slots.holders if each.mark != mark]
             if waits_in:
-                slots.queues[waits_in] = gate.rule
+                slots.queues[waits_in] = slot_key.rule
 
-        self.wake(gate, change)
+        self.wake(slot_key, change)
 
-    def tidy(self, gate: Gate) -> None:
+    def tidy(self, slot_key: SlotKey) -> None:
         """Drop the holders whose claims have gone, and wake whoever is next."""
 
         def change(slots: Slots) -> None:
             slots.holders = self.live_holders(slots)
 
-        self.wake(gate, change)
+        self.wake(slot_key, change)
 
-    def wake(self, gate: Gate, first_change: Callable[[Slots], None] | None = None) -> None:
+    def wake(self, slot_key: SlotKey, first_change: Callable[[Slots], None] | None = None) -> None:
         """Keep each free slot for the first message that waits, and make that message ready."""
 
         def change(slots: Slots) -> str | None:
@@ -136,7 +138,7 @@ class SlotTable:
                 first_change(slots)
             if slots.free <= 0:
                 return None
-            order, queue = self._first(gate, slots, 0.0)
+            order, queue = self._first(slot_key, slots, 0.0)
             if queue is None:
                 if not (slots.holders or slots.kept):
                     slots.queues = {}
@@ -147,30 +149,30 @@ class SlotTable:
             return queue
 
         while True:
-            queue, slots = self._change(gate, change)
+            queue, slots = self._change(slot_key, change)
             if queue is not None:
-                self._lines.unblock(queue, gate.line)
-            if queue is None or (slots.free <= 0 and gate.limit == 1):
+                self._lines.unblock(queue, slot_key.line)
+            if queue is None or (slots.free <= 0 and slot_key.limit == 1):
                 return
             first_change = None
 
-    def adopt(self, gate: Gate, queue: str) -> None:
+    def adopt(self, slot_key: SlotKey, queue: str) -> None:
         """Note that the queue's line is now kept under this worker's rule."""
-        self._change(gate, lambda slots: slots.queues.update({queue: gate.rule}))
+        self._change(slot_key, lambda slots: slots.queues.update({queue: slot_key.rule}))
 
-    def _first(self, gate: Gate, slots: Slots, default: float) -> tuple[float, str | None]:
-        heads = ((self._lines.first(queue, gate.line), queue) for queue in slots.queues)
+    def _first(self, slot_key: SlotKey, slots: Slots, default: float) -> tuple[float, str | None]:
+        heads = ((self._lines.first(queue, slot_key.line), queue) for queue in slots.queues)
         return min(((order, queue) for order, queue in heads if order is not None), default=(default, None))
 
-    def _change(self, gate: Gate, change: Callable[[Slots], T]) -> tuple[T, Slots]:
+    def _change(self, slot_key: SlotKey, change: Callable[[Slots], T]) -> tuple[T, Slots]:
         while True:
-            old = self._records.get(TABLE, gate.line)
+            old = self._records.get(TABLE, slot_key.line)
             slots = dataclasses.replace(
-                Slots.parse(old), name=gate.name, key=gate.key[:_LONGEST_SHOWN], limit=gate.limit
+                Slots.parse(old), name=slot_key.name, key=slot_key.key[:_LONGEST_SHOWN], limit=slot_key.limit
             )
             if slots.kept:
                 now = self._records.now()
                 slots.kept = [each for each in slots.kept if now < each[1] <= now + 2 * _KEPT_SECONDS]
             result, new = change(slots), slots.to_text()
-            if new == old or self._records.swap(TABLE, gate.line, old, new):
+            if new == old or self._records.swap(TABLE, slot_key.line, old, new):
                 return result, slots

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from celery_hermes.limits import slots, turns, unique
 from celery_hermes.limits.declared import DeclaredLimits
-from celery_hermes.limits.slots import Gate, SlotTable
+from celery_hermes.limits.slots import SlotKey, SlotTable
 from celery_hermes.shadow import SHADOW_QUEUE
 from kombu_hermes.broker import Broker
 from kombu_hermes.error_log import ErrorLog
@@ -62,21 +62,21 @@ class Sweeper:
 
     def _tidy_slots(self) -> None:
         consumed, declared = self._queues(), self._declared().concurrency
-        holding: set[str] = set()
+        usage: set[str] = set()
         for line, found in self._table.all():
             limit, rule = declared.get(found.name, (found.limit, ""))
-            gate = Gate(line, found.name, found.key, limit, rule)
+            slot_key = SlotKey(line, found.name, found.key, limit, rule)
             for queue, earlier_rule in found.queues.items():
                 # Copies that a shadow has left would stand in line before the real handler's messages.
                 if (queue in consumed or queue == SHADOW_QUEUE) and earlier_rule != rule:
                     self._empty(queue, line)
                     if rule:
-                        self._table.adopt(gate, queue)
-            self._table.tidy(gate)
+                        self._table.adopt(slot_key, queue)
+            self._table.tidy(slot_key)
             if any(queue in consumed for queue in found.queues):
-                holding.update(each.queue for each in found.holders)
+                usage.update(each.queue for each in found.holders)
         # A dead holder's queue may have no worker left to return its claim.
-        if others := sorted(holding.difference(consumed)):
+        if others := sorted(usage.difference(consumed)):
             self._broker.store.maintain(others)
 
     def _tidy_rates(self) -> None:

@@ -26,7 +26,7 @@ _QUICK_LOOK = 200
 _SWEEP_AFTER_SECONDS = 10.0
 
 
-class Owner(NamedTuple):
+class KeyOwner(NamedTuple):
     """One key's record."""
 
     id: str
@@ -37,7 +37,7 @@ class Owner(NamedTuple):
     token: str | None
 
     @classmethod
-    def parse(cls, text: str) -> "Owner":
+    def parse(cls, text: str) -> "KeyOwner":
         return cls(*json.loads(text)[1:])
 
     def to_text(self) -> str:
@@ -52,13 +52,13 @@ def send_once(
     while True:
         old = records.get(TABLE, key)
         if old is not None:
-            owner = Owner.parse(old)
+            owner = KeyOwner.parse(old)
             if owner.token is None and abs(records.now() - owner.since) < _PENDING_SECONDS:
                 time.sleep(_POLL_SECONDS)
                 continue
             if _is_live(broker, key, owner):
                 return owner.id
-        own, token = Owner(id, queue, records.now(), expires, None), removals.token(records)
+        own, token = KeyOwner(id, queue, records.now(), expires, None), removals.token(records)
         if records.swap(TABLE, key, old, own.to_text()):
             break
     try:
@@ -72,7 +72,7 @@ def send_once(
 
 def free(records: Records, key: str, id: str) -> None:
     """A key that has passed to a later message stays."""
-    while (text := records.get(TABLE, key)) and Owner.parse(text).id == id:
+    while (text := records.get(TABLE, key)) and KeyOwner.parse(text).id == id:
         if records.swap(TABLE, key, text, None):
             return
 
@@ -81,7 +81,7 @@ def sweep(broker: Broker) -> None:
     """Free the keys that no worker did, as when PHP took their messages."""
     records = broker.records
     found, now = records.all(TABLE), records.now()
-    owners = {key: Owner.parse(text) for key, text in found.items()}
+    owners = {key: KeyOwner.parse(text) for key, text in found.items()}
     old = {key: each.id for key, each in owners.items() if each.since < now - _SWEEP_AFTER_SECONDS}
     gone = missing(broker, old.values())
     for key, id in old.items():
@@ -89,7 +89,7 @@ def sweep(broker: Broker) -> None:
             records.swap(TABLE, key, found[key], None)
 
 
-def _is_live(broker: Broker, key: str, owner: Owner) -> bool:
+def _is_live(broker: Broker, key: str, owner: KeyOwner) -> bool:
     records = broker.records
     if (owner.expires is not None and owner.expires <= time.time()) or records.get(revokes.TABLE, owner.id):
         return False

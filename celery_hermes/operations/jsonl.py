@@ -22,7 +22,7 @@ _EXPECTED = 'Expected an object such as {"type": "report.export", "payload": {}}
 _CHUNK = 65536
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """One message of a file."""
 
     message: Message
@@ -96,14 +96,14 @@ def _end_of_object(text: str) -> int | None:
     return None
 
 
-def parse_entry(text: str, now: float, due: float | None) -> Entry:
+def parse_entry(text: str, now: float, due: float | None) -> FileEntry:
     """The entry's own time overrides ``due``."""
     body = text.encode(errors="surrogateescape")
     fields = json_text.loads(body)
     if not isinstance(fields, dict):
         raise SerializeError(_EXPECTED)
     if fields.keys() == {"message"}:
-        return Entry(_from_envelope(body, fields["message"], due))
+        return FileEntry(_from_envelope(body, fields["message"], due))
     if fields.keys() >= {"queue", "state", "unreadable"}:
         return _from_listing(fields, now, due)
     for name in sorted(fields.keys() - _FIELDS):
@@ -115,7 +115,7 @@ def parse_entry(text: str, now: float, due: float | None) -> Entry:
     message = Message(
         fields.get("type", ""), fields.get("payload"), str(id) if type(id) is int else id, None, due
     )
-    return Entry(message, _priority(fields.get("priority")))
+    return FileEntry(message, _priority(fields.get("priority")))
 
 
 def _priority(value: Any) -> int | None:
@@ -127,7 +127,7 @@ def _priority(value: Any) -> int | None:
     raise SerializeError("The priority must be a whole number")
 
 
-def _from_listing(fields: dict[str, Any], now: float, due: float | None) -> Entry:
+def _from_listing(fields: dict[str, Any], now: float, due: float | None) -> FileEntry:
     if "payload" not in fields:
         raise SerializeError("This is from list --json, which leaves out the payload. Use show --json")
     if problem := fields["unreadable"] or fields.get("php_only"):
@@ -135,7 +135,7 @@ def _from_listing(fields: dict[str, Any], now: float, due: float | None) -> Entr
     if isinstance(own := fields.get("due"), (int, float)) and own > now:
         due = own
     message = Message(fields.get("type", ""), fields["payload"], fields.get("id"), None, due)
-    return Entry(message, origin=str(fields["queue"]))
+    return FileEntry(message, origin=str(fields["queue"]))
 
 
 def _from_envelope(body: bytes, fields: Any, due: float | None) -> Message:

@@ -5,7 +5,7 @@ from typing import Any
 
 from celery.schedules import maybe_schedule
 
-from celery_hermes.beat.progress import TABLE, Progress
+from celery_hermes.beat.progress import TABLE, EntryProgress
 from celery_hermes.beat.ticks import next_tick
 from celery_hermes.operations.deployment import Deployment
 
@@ -14,12 +14,14 @@ def recurring_rows(deployment: Deployment) -> list[dict[str, Any]]:
     """The entries that a scheduler has seen, and those of the app that none has seen yet."""
     app, broker, now = deployment.app, deployment.broker, time.time()
     broker.store.probe()
-    found = {name: Progress.parse(text) for name, text in broker.records.all(TABLE).items()}
+    found = {name: EntryProgress.parse(text) for name, text in broker.records.all(TABLE).items()}
     for name, entry in app.conf.beat_schedule.items():
         schedule = maybe_schedule(entry["schedule"], app=app)
-        stored = found.get(name) or Progress("", "", now)
+        stored = found.get(name) or EntryProgress("", "", now)
         upcoming = next_tick(schedule, stored.done_until, now)
-        found[name] = Progress(entry["task"], repr(schedule), stored.done_until, stored.last_run, upcoming)
+        found[name] = EntryProgress(
+            entry["task"], repr(schedule), stored.done_until, stored.last_run, upcoming
+        )
     return [
         {
             "name": name,

@@ -38,9 +38,9 @@ def create_app(
         raise ConfigurationError(f"hosts must be a list of names, such as [{hosts!r}]")
     import_extra("flask", "web")
     from celery_hermes.web.assembly import assemble
+    from celery_hermes.web.dashboard import Dashboard
     from celery_hermes.web.security import Guard
-    from celery_hermes.web.site import Site
 
     return assemble(
-        Site(app, has_app=has_app, read_only=read_only), Guard(token, authorize, hosts, read_only)
+        Dashboard(app, has_app=has_app, read_only=read_only), Guard(token, authorize, hosts, read_only)
     )

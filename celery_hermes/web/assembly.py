@@ -8,8 +8,8 @@ from werkzeug.exceptions import HTTPException
 
 from celery_hermes.operations.errors import OperationError
 from celery_hermes.web import formatting
+from celery_hermes.web.dashboard import EXTENSION, Dashboard, current_dashboard
 from celery_hermes.web.security import Guard, add_headers
-from celery_hermes.web.site import EXTENSION, Site, site
 from celery_hermes.web.views import (
     changes,
     failures,
@@ -37,7 +37,7 @@ _ERRORS = (
 )
 
 
-def assemble(dashboard: Site, guard: Guard) -> Flask:
+def assemble(dashboard: Dashboard, guard: Guard) -> Flask:
     app = Flask(__package__)
     app.config["MAX_CONTENT_LENGTH"] = _LARGEST_REQUEST
     app.extensions[EXTENSION] = dashboard
@@ -58,7 +58,7 @@ def _for_every_page() -> dict[str, Any]:
     """A visitor who has not been let in learns nothing of the app."""
     values: dict[str, Any] = {"transport": None, "pages": _PAGES}
     if g.get("is_admitted"):
-        dashboard = site()
+        dashboard = current_dashboard()
         values |= {"read_only": dashboard.read_only, "running_changes": dashboard.changes.running()}
         with contextlib.suppress(HermesError):  # The page for that very error is being rendered.
             values["transport"] = dashboard.transport

@@ -56,7 +56,7 @@ def calling(on_step: Callable[[], None]) -> Progress:
 
 
 @dataclass
-class Change:
+class RequestedChange:
     """A change that was confirmed, and how far it has got."""
 
     id: str
@@ -88,22 +88,22 @@ class Change:
                 yield outcome
 
 
-class Changes:
+class ChangeRunner:
     """The changes that this process is making, and the last that it made."""
 
     def __init__(self, open_deployment: Callable[..., Deployment], on_end: Callable[[], None]) -> None:
         self._open_deployment = open_deployment
         self._on_end = on_end
         self._lock = threading.Lock()
-        self._changes: dict[str, Change] = {}
+        self._changes: dict[str, RequestedChange] = {}
 
-    def get(self, id: str) -> Change | None:
+    def get(self, id: str) -> RequestedChange | None:
         return self._changes.get(id)
 
-    def running(self) -> list[Change]:
+    def running(self) -> list[RequestedChange]:
         return [change for change in list(self._changes.values()) if not change.ended.is_set()]
 
-    def start(self, change: Change) -> Change:
+    def start(self, change: RequestedChange) -> RequestedChange:
         """A form that is sent twice has the same id twice, and gets the first change again."""
         with self._lock:
             if change.id not in self._changes:
@@ -115,7 +115,7 @@ class Changes:
                 ).start()
             return self._changes[change.id]
 
-    def _run(self, change: Change) -> None:
+    def _run(self, change: RequestedChange) -> None:
         what = f"{change.action.verb.lower()} of up to {change.wanted.limit} ({change.description})"
         log_change(change.visitor, f"{what} begins")
         try:

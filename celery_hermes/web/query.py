@@ -16,7 +16,7 @@ _FLAGS = ("overdue", "unreadable")
 _SINGLE = (*_DURATIONS, *_FLAGS, "reason", "group", "limit")
 
 
-class Query:
+class PageQuery:
     """The filters of one request. An empty value is no filter, as a form sends its empty fields too."""
 
     def __init__(self, arguments: "MultiDict[str, str]", others: Collection[str] = ()) -> None:
@@ -39,8 +39,8 @@ class Query:
     def get(self, name: str) -> str | None:
         return self.values[name][0] if name in self.values else None
 
-    def narrowed(self, **values: str) -> "Query":
-        return Query(MultiDict(self.values | {name: [value] for name, value in values.items()}))
+    def narrowed(self, **values: str) -> "PageQuery":
+        return PageQuery(MultiDict(self.values | {name: [value] for name, value in values.items()}))
 
     def describe(self) -> str:
         """For the log. The value in a condition on the payload may be a secret."""

@@ -48,7 +48,7 @@ class _OutOfTime(Exception):
     """Ends a search from within, where it may go long without a match."""
 
 
-class Search(Generic[T]):
+class BoundedSearch(Generic[T]):
     """Yields the matches of a filter, and now and then publishes what ``found`` gives."""
 
     def __init__(
@@ -98,7 +98,7 @@ def list_messages(
         del rows[MOST_LISTED:]
         return Listing(list(rows), latest)
 
-    search = Search(deployment, wanted, listing, publish)
+    search = BoundedSearch(deployment, wanted, listing, publish)
     for inspected in search.matches(None if count_all else MOST_LISTED):
         rows.append(row := summary_of(deployment, inspected))
         if row["failed_at"] is not None and (latest is None or row["failed_at"] > latest["failed_at"]):
@@ -110,7 +110,7 @@ def group_failures(
     deployment: Deployment, publish: Publish[Scan[list[dict[str, Any]]]], wanted: Filter
 ) -> Scan[list[dict[str, Any]]]:
     groups = FailureGroups()
-    search = Search(deployment, wanted, groups.rows, publish)
+    search = BoundedSearch(deployment, wanted, groups.rows, publish)
     for inspected in search.matches():
         groups.add(inspected)
     return search.result()

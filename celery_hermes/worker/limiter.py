@@ -16,7 +16,7 @@ from celery_hermes.limits import keys, turns, unique
 from celery_hermes.limits.declared import DeclaredLimits, named_limits
 from celery_hermes.limits.rules import Concurrency
 from celery_hermes.limits.running import LimitedRun
-from celery_hermes.limits.slots import Gate, Holder, SlotTable
+from celery_hermes.limits.slots import Holder, SlotKey, SlotTable
 from celery_hermes.limits.sweeper import PLACES, TICK_SECONDS, Sweeper
 from celery_hermes.limits.task import LimitedTask
 from celery_hermes.limits.turns import Pace
@@ -41,11 +41,11 @@ _CLOCK_SKEW_SECONDS = 60.0
 
 
 @dataclass
-class _Holding:
+class _Usage:
     """What one delivery holds, or is asking for."""
 
     table: SlotTable
-    gates: list[Gate]
+    slot_keys: list[SlotKey]
     mark: str
     run: LimitedRun
     order: float = 0.0
@@ -57,7 +57,7 @@ class Limiter:
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
         self._errors = ErrorLog()
-        self._holdings: weakref.WeakKeyDictionary[Delivery, _Holding] = weakref.WeakKeyDictionary()
+        self._usages: weakref.WeakKeyDictionary[Delivery, _Usage] = weakref.WeakKeyDictionary()
         self._sweeping: tuple[Sweeper, LeaseThread] | None = None
         self.declared = DeclaredLimits(consumer.app)
 
@@ -79,10 +79,10 @@ class Limiter:
         """If not, the delivery has been ended. Raises SerializeError if a key cannot be computed."""
         if (task := self._task_of(delivery)) is None:
             return True
-        holding = self._plan(task, delivery)
+        usage = self._plan(task, delivery)
         try:
-            if self._passes(delivery, holding, endings):
-                self._holdings[delivery] = holding
+            if self._passes(delivery, usage, endings):
+                self._usages[delivery] = usage
                 return True
         except StoreError as error:
             self._errors.log(error)
@@ -90,8 +90,8 @@ class Limiter:
         return False
 
     def run_of(self, delivery: Delivery) -> LimitedRun | None:
-        holding = self._holdings.get(delivery) if self.declared.tasks else None
-        return holding.run if holding else None
+        usage = self._usages.get(delivery) if self.declared.tasks else None
+        return usage.run if usage else None
 
     def release(self, delivery: Delivery, kind: EndKind) -> None:
         """Call this once the delivery is settled. What fails here, the sweeper does later."""
@@ -99,10 +99,10 @@ class Limiter:
             return
         with contextlib.suppress(StoreError):
             key = None
-            if holding := self._holdings.pop(delivery, None):
-                key = holding.run.unique_key
-                for gate in holding.gates:
-                    holding.table.leave(gate, holding.mark, holding.order)
+            if usage := self._usages.pop(delivery, None):
+                key = usage.run.unique_key
+                for slot_key in usage.slot_keys:
+                    usage.table.leave(slot_key, usage.mark, usage.order)
             elif kind is EndKind.FAILED and (task := self._task_of(delivery)):  # It was never admitted.
                 key = _unique_key(task, delivery, functools.partial(_arguments, task, delivery))
             if key and kind is not EndKind.RETRIED:
@@ -111,43 +111,47 @@ class Limiter:
     def _task_of(self, delivery: Delivery) -> Any:
         return self.declared.tasks.get(str(delivery.headers.get("task") or delivery.envelope.message.type))
 
-    def _plan(self, task: Any, delivery: Delivery) -> _Holding:
+    def _plan(self, task: Any, delivery: Delivery) -> _Usage:
         broker, arguments = delivery.channel.broker, functools.cache(lambda: _arguments(task, delivery))
-        gates, paces = [], []
+        slot_keys, paces = [], []
         for name, limit in named_limits(task):
             key = keys.key_of(limit, arguments)
             if isinstance(limit, Concurrency):
-                gates.append(Gate(keys.digest(name, key), name, key, *self.declared.concurrency[name]))
+                slot_keys.append(SlotKey(keys.digest(name, key), name, key, *self.declared.concurrency[name]))
             else:
                 paces.append(Pace(keys.digest(name, key), limit.interval))
         paces.sort(key=lambda each: -each.interval)
         unique_key, limit = _unique_key(task, delivery, arguments), task.unique_limit()
         run = LimitedRun(_id_of(delivery), tuple(paces), unique_key, bool(limit and limit.until == "start"))
         lines = _lines_of(broker)
-        return _Holding(SlotTable(broker.records, lines), sorted(set(gates)), lines.mark(delivery.claim), run)
+        return _Usage(
+            SlotTable(broker.records, lines), sorted(set(slot_keys)), lines.mark(delivery.claim), run
+        )
 
-    def _passes(self, delivery: Delivery, holding: _Holding, endings: Endings) -> bool:
-        broker, message, run = delivery.channel.broker, delivery.envelope.message, holding.run
+    def _passes(self, delivery: Delivery, usage: _Usage, endings: Endings) -> bool:
+        broker, message, run = delivery.channel.broker, delivery.envelope.message, usage.run
         records, now = broker.records, time.time()
         ready_at, expires = max(message.created, message.execute_at or 0, 0), self._expiry_of(delivery)
         # Laravel's jobs tell their time in whole seconds, or not at all.
         is_coarse = delivery.envelope.policy is not None or message.created % 1 == 0
-        needs_place = bool(holding.gates) and (is_coarse or ready_at > now + _CLOCK_SKEW_SECONDS)
-        place = records.get(PLACES, message.id) if holding.gates else None
-        holding.order = float(place) if place else now if needs_place else ready_at
+        needs_place = bool(usage.slot_keys) and (is_coarse or ready_at > now + _CLOCK_SKEW_SECONDS)
+        place = records.get(PLACES, message.id) if usage.slot_keys else None
+        usage.order = float(place) if place else now if needs_place else ready_at
         # A limit can make a message wait for longer than workers remember a revoke.
         delivery.revoked = delivery.revoked or revokes.is_recorded(records, message)
         if delivery.revoked or run.id in state.revoked or expires < now:
             return True  # Celery discards it, so it needs no slot and no turn.
-        holder = Holder(delivery.queue, holding.mark, run.id[:_LONGEST_SHOWN], message.type, now)
-        take = functools.partial(holding.table.take, checks_holders=delivery.claim.redelivered)
-        full = next((gate for gate in holding.gates if not take(gate, holder, holding.order)), None)
+        holder = Holder(delivery.queue, usage.mark, run.id[:_LONGEST_SHOWN], message.type, now)
+        take = functools.partial(usage.table.take, checks_holders=delivery.claim.redelivered)
+        full = next(
+            (slot_key for slot_key in usage.slot_keys if not take(slot_key, holder, usage.order)), None
+        )
 
         def backlog() -> int:
             return broker.store.counts(delivery.queue).delayed
 
         if full:
-            settlement: Block | Replace = Block(full.line, holding.order)
+            settlement: Block | Replace = Block(full.line, usage.order)
         elif (turn := turns.wait_until(records, run.paces, run.id, expires, backlog)) is not None:
             settlement = _delayed(delivery, turn)
         else:
@@ -155,10 +159,10 @@ class Limiter:
                 records.delete(PLACES, message.id)
             return True
         if needs_place and not place:
-            records.set(PLACES, message.id, repr(holding.order))
+            records.set(PLACES, message.id, repr(usage.order))
         endings.put_aside(delivery, settlement)
-        for gate in holding.gates:
-            holding.table.leave(gate, holding.mark, holding.order, delivery.queue if gate is full else None)
+        for slot_key in usage.slot_keys:
+            usage.table.leave(slot_key, usage.mark, usage.order, delivery.queue if slot_key is full else None)
         return False
 
     def _expiry_of(self, delivery: Delivery) -> float:

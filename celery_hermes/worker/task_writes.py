@@ -16,7 +16,7 @@ from kombu.exceptions import OperationalError
 
 from celery_hermes.worker.shutdown import is_stopping
 from kombu_hermes.error_log import ErrorLog
-from kombu_hermes.errors import HermesError, StoreError, is_passing
+from kombu_hermes.errors import HermesError, StoreError, is_temporary
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class TaskWrites:
                 try:
                     value = write()
                 except Exception as error:
-                    if self._is_passing(error):
+                    if self._is_temporary(error):
                         repair_by = time.monotonic() + REPAIR_SECONDS
                     elif not isinstance(error, StoreError) or time.monotonic() >= repair_by:
                         raise
@@ -91,9 +91,9 @@ class TaskWrites:
         finally:
             self._is_interruptible = is_interruptible
 
-    def _is_passing(self, error: BaseException) -> bool:
+    def _is_temporary(self, error: BaseException) -> bool:
         if isinstance(error, HermesError):
-            return is_passing(error)
+            return is_temporary(error)
         if (driver_error := getattr(error, "orig", None)) is not None:  # SQLAlchemy's text quotes the values.
             is_operational = type(error).__name__ in ("OperationalError", "InterfaceError")
             return is_operational and any(each.search(str(driver_error)) for each in (_NO_ROOM, _SQL_OUTAGE))
@@ -101,7 +101,7 @@ class TaskWrites:
             isinstance(error, (OperationalError, ConnectionError))
             or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT))
             or bool(self._backend.exception_safe_to_retry(error) or _NO_ROOM.search(str(error)))
-            or (error.__cause__ is not None and self._is_passing(error.__cause__))
+            or (error.__cause__ is not None and self._is_temporary(error.__cause__))
         )
 
 

@@ -72,7 +72,7 @@ class Queues:
     def ids(self, state, queue="normal"):
         return sorted(self.broker.unpack(each).message.id for each in self.stored(state, queue))
 
-    def tally(self, queue="normal"):
+    def counts_of(self, queue="normal"):
         counts = self.store.counts(queue)
         return counts.ready, counts.delayed, counts.in_flight, counts.failed
 

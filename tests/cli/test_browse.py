@@ -24,7 +24,7 @@ def test_messages_are_found_in_every_state_and_left_there(queues):
     assert {id: row["state"] for id, row in rows.items()} == states
     assert rows["delayed"]["due"] == pytest.approx(time.time() + 3600, abs=60)
     assert (rows["failed"]["reason"], rows["failed"]["priority"]) == ("It broke", 100)
-    assert queues.tally() == (1, 1, 1, 1)
+    assert queues.counts_of() == (1, 1, 1, 1)
 
 
 @pytest.mark.parametrize(

@@ -77,4 +77,4 @@ def test_an_incident_beside_a_real_worker(project, disk):
     assert sorted(project.wait_for_notes(4)) == ["fragile", "fragile", "held", "later"]
     result = project.celery("-A", "app", "hermes", "shutdown")
     assert (result.returncode, result.stderr, worker.wait()) == (0, "", 0)
-    assert disk.tally() == disk.tally("high") == (0, 0, 0, 0)
+    assert disk.counts_of() == disk.counts_of("high") == (0, 0, 0, 0)

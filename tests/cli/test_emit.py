@@ -26,7 +26,7 @@ def test_one_message_reaches_the_queue_of_its_priority(queues):
 def test_a_queue_can_be_named_but_not_misspelt(disk):
     disk.run("emit", "job", "--queue", "celery")
     disk.run("emit", "--file", "-", "--queue", "high", input='{"type": "a"}\n{"type": "b", "priority": 100}')
-    assert [disk.tally(queue)[0] for queue in ("celery", "high", "normal")] == [1, 1, 1]
+    assert [disk.counts_of(queue)[0] for queue in ("celery", "high", "normal")] == [1, 1, 1]
     assert "Did you mean 'high'?" in disk.run("emit", "job", "--queue", "hihg", status=1).err
     assert "not both" in disk.run("emit", "job", "--queue", "high", "--priority", 100, status=2).err
 
@@ -37,7 +37,7 @@ def test_a_message_can_be_put_off(disk):
     disk.run("emit", "job", "--dry-run")
     due = {message.id: message.execute_at for message in messages(disk, "delayed")}
     assert due == {"a": pytest.approx(time.time() + 7200, abs=60), "b": 4102444800}
-    assert disk.tally() == (0, 2, 0, 0)
+    assert disk.counts_of() == (0, 2, 0, 0)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -88,7 +88,7 @@ def test_one_bad_line_keeps_all_from_being_sent(disk, line, said):
     assert result.err.startswith("Line 3: ")
     assert said in result.err
     assert "hunter2" not in result.err
-    assert disk.tally() == (0, 0, 0, 0)
+    assert disk.counts_of() == (0, 0, 0, 0)
 
 
 def test_what_is_not_json_lines_is_refused_quickly(cli, disk):
@@ -112,7 +112,7 @@ def test_a_failure_in_the_middle_says_where_to_go_on(disk, monkeypatch):
     assert disk.run("emit", "--file", "-", "--dry-run", input=lines).out == "Would send 3 messages.\n"
     result = disk.run("emit", "--file", "-", input=lines, status=1)
     assert result.out == "Sent 2 of 3 messages. To go on, send the file from line 4.\n"
-    assert (result.err, disk.tally()) == ("Error: The disk is full\n", (2, 0, 0, 0))
+    assert (result.err, disk.counts_of()) == ("Error: The disk is full\n", (2, 0, 0, 0))
 
 
 def test_lines_that_were_stored_after_a_refused_one_are_named(redis, redis_client):
@@ -155,7 +155,7 @@ def test_a_json_array_is_read_however_it_is_laid_out(disk, tmp_path, indent, enc
 )
 def test_nothing_of_a_bad_array_is_sent(disk, text, error):
     assert error in disk.run("emit", "--file", "-", input=text, status=1).err
-    assert disk.tally() == (0, 0, 0, 0)
+    assert disk.counts_of() == (0, 0, 0, 0)
 
 
 def test_what_show_prints_can_be_sent_again(disk):
@@ -167,7 +167,7 @@ def test_what_show_prints_can_be_sent_again(disk):
 
     disk.run("emit", "--file", "-", input=disk.run("show", "--json").out)
 
-    assert [disk.tally(queue)[:2] for queue in ("high", "normal", "celery")] == [(2, 0), (0, 2), (2, 0)]
+    assert [disk.counts_of(queue)[:2] for queue in ("high", "normal", "celery")] == [(2, 0), (0, 2), (2, 0)]
     assert [each.payload for each in messages(disk, queue="high")] == [[1], [1]]
     assert (
         "Use show --json"

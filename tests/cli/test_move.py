@@ -62,7 +62,7 @@ def test_a_round_trip_keeps_state_priority_due_time_and_reason(queues, other):
 def test_a_move_within_one_store_keeps_every_state(queues):
     queues.one_in_each_state()
     result = queues.run("move", "--to-queue", "high", "--yes")
-    assert (queues.tally(), queues.tally("high")) == ((0, 0, 1, 0), (1, 1, 0, 1))
+    assert (queues.counts_of(), queues.counts_of("high")) == ((0, 0, 1, 0), (1, 1, 0, 1))
     assert "1 message in flight" in result.err
 
 
@@ -90,14 +90,14 @@ def test_laravel_jobs_keep_their_bytes_between_queues_and_servers(queues_at, lar
     assert [each.body for each in far.stored("ready", "mail")] == [job % b"1", job % b"2"]
     assert [(each.body, each.due) for each in far.stored("delayed", "mail")] == [(job % b"later", due)]
     assert [each.body for each in far.stored("failed", "mail")] == [job % b"failed"]
-    assert source.tally("emails") == source.tally("mail") == (0, 0, 0, 0)
+    assert source.counts_of("emails") == source.counts_of("mail") == (0, 0, 0, 0)
 
 
 def test_what_is_no_laravel_job_is_not_doubled(queues_at, laravel_url):
     laravel = queues_at(laravel_url)
     laravel.put_bytes(b"not json")
     laravel.run("move", "--to-queue", "high", "--yes", status=1)
-    assert (laravel.tally(), laravel.tally("high")) == ((0, 0, 0, 1), (0, 0, 0, 0))
+    assert (laravel.counts_of(), laravel.counts_of("high")) == ((0, 0, 0, 1), (0, 0, 0, 0))
 
 
 def test_a_dry_run_tells_of_a_change_of_format_a_queue_hidden_from_php_and_a_dead_target(disk, redis_url):
@@ -128,7 +128,7 @@ def test_a_replayed_message_is_not_put_off_again(disk, other):
     disk.put(delay=3600)
     disk.run("replay", "--state", "delayed", "--yes")
     disk.run("move", "--to-url", other.url, "--yes")
-    assert other.tally() == (1, 0, 0, 0)
+    assert other.counts_of() == (1, 0, 0, 0)
 
 
 def test_order_is_kept_on_disk(disk, other):
@@ -159,7 +159,7 @@ def test_a_queue_is_not_moved_onto_itself_under_any_name(disk, redis, directory,
             ["--to-url", alias],
         ):
             assert "onto itself" in queues.run("move", *args, "--yes", status=1).err
-        assert queues.tally() == (0, 1, 0, 0)
+        assert queues.counts_of() == (0, 1, 0, 0)
     assert redis_client.keys("*probes*") == []
 
 
@@ -170,7 +170,7 @@ def test_what_the_target_cannot_hold_stays(cli, disk, queues_at, redis_server, r
     disk.put_bytes(b"not json")
     result = cli(disk.url + "&max_message_bytes=1000", "move", "--to-url", laravel.url, "--yes", status=1)
     assert "Could not move 2 messages" in result.err
-    assert disk.tally() == (2, 0, 0, 0)
+    assert disk.counts_of() == (2, 0, 0, 0)
     job = json.loads(redis_client.lpop("queues:normal"))
     assert (job["uuid"], job["job"], job["data"]) == ("good", "Mail", {"to": "a"})
 
@@ -202,7 +202,7 @@ def test_a_worker_cannot_take_a_message_that_is_being_moved(disk, other, before_
     taken = []
     before_put(lambda: taken.extend(disk.store.claim(["normal"], 1, fresh=True)))
     disk.run("move", "--to-url", other.url, "--yes")
-    assert (taken, disk.tally(), other.tally()) == ([], (0, 0, 0, 0), (1, 0, 0, 0))
+    assert (taken, disk.counts_of(), other.counts_of()) == ([], (0, 0, 0, 0), (1, 0, 0, 0))
 
 
 def test_a_delayed_message_taken_meanwhile_is_reported(disk, other, before_put):
@@ -217,10 +217,10 @@ def test_a_target_that_fails_costs_nothing(redis, other, before_put, delay):
         raise StoreUnavailable("It is down")
 
     redis.put(delay=delay)
-    before = redis.tally()
+    before = redis.counts_of()
     before_put(fail)
     result = redis.run("move", "--to-url", other.url, "--yes", status=1)
-    assert (result.out, redis.tally()) == ("Moved 0 of 1 message.\n", before)
+    assert (result.out, redis.counts_of()) == ("Moved 0 of 1 message.\n", before)
 
 
 def test_ctrl_c_finishes_the_batch_in_hand_and_counts_it(redis, other, before_put):
@@ -230,7 +230,7 @@ def test_ctrl_c_finishes_the_batch_in_hand_and_counts_it(redis, other, before_pu
     before_put(lambda: signals and os.kill(os.getpid(), signals.pop()))
     result = redis.run("move", "--to-url", other.url, "--yes", status=130)
     assert result.out == "Moved 100 of 101 messages.\n"
-    assert (redis.tally(), other.tally()) == ((1, 0, 0, 0), (100, 0, 0, 0))
+    assert (redis.counts_of(), other.counts_of()) == ((1, 0, 0, 0), (100, 0, 0, 0))
 
 
 @pytest.mark.parametrize(("error", "moved"), [(StoreUnavailable, 2), (SerializeError, 4)])
@@ -243,7 +243,7 @@ def test_only_what_a_failed_batch_stored_leaves_the_source(redis, other, before_
 
     before_put(refuse_the_third)
     result = redis.run("move", "--to-url", other.url, "--yes", status=1)
-    assert (result.out, redis.tally()) == (f"Moved {moved} of 5 messages.\n", (5 - moved, 0, 0, 0))
+    assert (result.out, redis.counts_of()) == (f"Moved {moved} of 5 messages.\n", (5 - moved, 0, 0, 0))
     assert sorted(each.body for each in redis.stored("ready") + other.stored("ready")) == sorted(bodies)
 
 
@@ -255,22 +255,22 @@ def test_a_killed_move_loses_nothing(project, disk, other):
         celery.bin.celery.main()
     """
     killed = project.python("-c", code, "-b", disk.url, "hermes", "move", "--to-url", other.url, "--yes")
-    assert (killed.returncode, disk.tally()) == (-9, (0, 0, 5, 0))
+    assert (killed.returncode, disk.counts_of()) == (-9, (0, 0, 5, 0))
     assert "--recover" in disk.run("move", "--to-url", other.url, "--yes").err
     disk.run("move", "--to-url", other.url, "--yes", "--recover")
-    assert ({each.body for each in other.stored("ready")}, disk.tally()) == (bodies, (0, 0, 0, 0))
+    assert ({each.body for each in other.stored("ready")}, disk.counts_of()) == (bodies, (0, 0, 0, 0))
 
 
 @each_backend()
 def test_ready_messages_leave_any_store(queues, other):
     for number in range(12):
         queues.put(payload={"n": number})
-    wait_until(lambda: queues.tally()[0] == 12)
+    wait_until(lambda: queues.counts_of()[0] == 12)
     for limit, moved in ((1, 1), (100, 11)):
         args = "--queue", "normal", "--to-url", other.url, "--limit", limit, "--yes", "--json"
         assert queues.run("move", *args).json["done"] == moved
     assert sorted(row["payload"]["n"] for row in contents(other).values()) == list(range(12))
-    wait_until(lambda: queues.tally() == (0, 0, 0, 0))
+    wait_until(lambda: queues.counts_of() == (0, 0, 0, 0))
 
 
 @pytest.mark.xdist_group("sqs")
@@ -280,7 +280,7 @@ def test_without_a_browser_failed_messages_are_a_queue_and_filters_are_refused(q
     assert "cannot pick" in sqs.run("move", "--type", "job", "--to-queue", "high", status=1).err
     assert "--queue normal-failed" in sqs.run("move", "--to-queue", "high").err
     sqs.run("move", "--queue", "normal-failed", "--to-queue", "normal", "--yes")
-    assert sqs.tally() == (1, 0, 0, 0)
+    assert sqs.counts_of() == (1, 0, 0, 0)
 
 
 @pytest.mark.xdist_group("sqs")
@@ -290,7 +290,7 @@ def test_without_a_browser_a_refused_message_returns_and_a_lane_is_kept(queues_a
     sqs.store.put("celery", Item(sqs.broker.pack("celery", Message("b", ["x" * 999])).body, time.time()))
     sqs.run("move", "--to-url", other.url + "&max_message_bytes=500", "--yes", status=1)
     assert [each.lane for each in other.stored("ready", "celery")] == [4]
-    assert sqs.tally("celery") == (1, 0, 0, 0)
+    assert sqs.counts_of("celery") == (1, 0, 0, 0)
 
 
 @pytest.mark.xdist_group("rabbitmq")
@@ -326,7 +326,7 @@ def test_a_worker_drops_a_task_that_was_revoked_before_its_move(disk, other, pro
     revoke(disk, "revoked")
     disk.run("move", "--to-url", other.url, "--yes")
     project.worker()
-    project.wait_until(lambda: project.notes() and other.tally("celery") == (0, 0, 0, 0))
+    project.wait_until(lambda: project.notes() and other.counts_of("celery") == (0, 0, 0, 0))
     assert project.notes() == ["wanted"]
 
 
@@ -335,4 +335,4 @@ def test_a_revoked_task_is_not_moved_to_where_it_would_run(disk, queues):
     disk.put("revoked", delay=600)
     revoke(disk, "revoked")
     assert "It is revoked" in disk.run("move", "--to-url", queues.url, "--yes", status=1).err
-    assert (disk.ids("delayed"), queues.tally()) == (["revoked"], (0, 0, 0, 0))
+    assert (disk.ids("delayed"), queues.counts_of()) == (["revoked"], (0, 0, 0, 0))

@@ -30,7 +30,7 @@ def after_each(monkeypatch):
 def test_cancel_takes_all_but_what_is_in_flight(queues):
     queues.one_in_each_state()
     assert queues.run("cancel", "--yes").out == "Cancelled 3 messages.\n"
-    assert queues.tally() == (0, 0, 1, 0)
+    assert queues.counts_of() == (0, 0, 1, 0)
 
 
 @each_backend("browser")
@@ -49,7 +49,7 @@ def test_replay_takes_delayed_messages_only_when_asked(queues):
     assert queues.run("replay", "--yes").out == "Replayed 1 message.\n"
     assert queues.ids("ready") == ["failed", "ready"]
     queues.run("replay", "--state", "delayed", "--yes")
-    assert queues.tally() == (3, 0, 1, 0)
+    assert queues.counts_of() == (3, 0, 1, 0)
 
 
 def test_replay_by_id_keeps_the_bytes_and_the_lane(disk):
@@ -67,9 +67,9 @@ def test_nothing_changes_without_a_yes(disk, command):
     assert "2 failed in normal" in refused.err
     assert "2 messages? [y/N]" in refused.err
     assert "pass --yes" in disk.run(*command, status=1).err
-    assert disk.tally() == (0, 0, 0, 2)
+    assert disk.counts_of() == (0, 0, 0, 2)
     assert disk.run(*command, "--json", input="y\n").json["done"] == 2
-    assert disk.tally()[3] == 0
+    assert disk.counts_of()[3] == 0
 
 
 def test_only_the_counted_messages_are_changed(disk, while_asking):
@@ -90,7 +90,7 @@ def test_equal_bodies_count_one_by_one(disk):
     for _ in range(3):
         disk.put_bytes(b"same")
     disk.run("cancel", "--limit", 2, "--yes")
-    assert disk.tally() == (1, 0, 0, 0)
+    assert disk.counts_of() == (1, 0, 0, 0)
 
 
 def test_an_id_that_was_not_cancelled_is_a_failure(disk, while_asking):
@@ -123,4 +123,4 @@ def test_an_interruption_reports_what_was_done(disk, after_each, number):
     before = signal.getsignal(number)
     after_each("remove", lambda: os.kill(os.getpid(), number))
     assert disk.run("cancel", "--yes", status=130).out == "Cancelled 1 of 3 messages.\n"
-    assert (disk.tally(), signal.getsignal(number)) == ((2, 0, 0, 0), before)
+    assert (disk.counts_of(), signal.getsignal(number)) == ((2, 0, 0, 0), before)

@@ -75,7 +75,7 @@ def test_a_message_that_would_expire_first_or_was_revoked_books_no_turn(project,
     client.send_task("call", ["a"])
     project.worker()
     [(_, started)] = project.wait_for_notes(1)
-    project.wait_until(lambda: tally(broker) == (0, 2, 0), explain=lambda: tally(broker))
+    project.wait_until(lambda: counts_of(broker) == (0, 2, 0), explain=lambda: counts_of(broker))
     expiry, turn = sorted(each.due - started for each in broker.browser.scan("celery", State.DELAYED))
     assert expiry <= 600 and round(turn, -2) == 3600
 
@@ -94,7 +94,7 @@ def test_of_two_rates_neither_spends_a_turn_on_a_message_that_the_other_holds_up
     assert sorted(project.wait_for_notes(4, timeout=20)) == ["b", "c", "d", "hot"]
 
 
-def tally(broker):
+def counts_of(broker):
     counts = broker.store.counts("celery")
     return counts.ready, counts.delayed, counts.in_flight
 

@@ -9,7 +9,7 @@ from celery import Celery
 from celery.schedules import crontab
 
 from celery_hermes.beat import HermesScheduler
-from celery_hermes.beat.progress import TABLE, Progress
+from celery_hermes.beat.progress import TABLE, EntryProgress
 from celery_hermes.beat.ticks import tick_id, ticks_after
 from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
@@ -31,7 +31,7 @@ def test_several_schedulers_send_each_tick_once_though_some_are_killed(project, 
         beat.wait_for_log("beat: Starting")
 
     def progress():
-        record = Progress.parse(broker.records.get(TABLE, "often") or Progress("", "", 0).to_text())
+        record = EntryProgress.parse(broker.records.get(TABLE, "often") or EntryProgress("", "", 0).to_text())
         return record.last_run
 
     def wait_for_ticks(count):
@@ -55,7 +55,7 @@ def test_several_schedulers_send_each_tick_once_though_some_are_killed(project, 
 @pytest.mark.parametrize(("minutes_late", "made_up"), [(3, 1), (12, 0)])
 def test_after_an_outage_one_recent_tick_is_made_up(disk_url, open_broker, minutes_late, made_up):
     broker, missed = open_broker(disk_url), time.gmtime(time.time() - 60 * minutes_late)
-    broker.records.set(TABLE, "hourly", Progress("tick", "", time.time() - 86400).to_text())
+    broker.records.set(TABLE, "hourly", EntryProgress("tick", "", time.time() - 86400).to_text())
     with Celery(broker=disk_url, set_as_current=False) as app:
         app.conf.beat_schedule = {"hourly": {"task": "tick", "schedule": crontab(minute=missed.tm_min)}}
         for scheduler in [HermesScheduler(app), HermesScheduler(app)] * 3:
@@ -98,7 +98,7 @@ def test_a_newcomer_skips_no_tick_that_a_live_scheduler_still_owes(disk_url, ope
 
 def test_after_a_short_outage_one_tick_is_made_up_too(disk_url, open_broker):
     broker = open_broker(disk_url)
-    broker.records.set(TABLE, "often", Progress("tick", "", time.time() - 8).to_text())
+    broker.records.set(TABLE, "often", EntryProgress("tick", "", time.time() - 8).to_text())
     with Celery("app", broker=disk_url, set_as_current=False) as app:
         app.conf.beat_schedule = {"often": {"task": "tick", "schedule": 1}}
         scheduler, started = HermesScheduler(app), time.time()
@@ -109,4 +109,4 @@ def test_after_a_short_outage_one_tick_is_made_up_too(disk_url, open_broker):
 
 
 def progress_of(broker):
-    return Progress.parse(broker.records.get(TABLE, "often"))
+    return EntryProgress.parse(broker.records.get(TABLE, "often"))

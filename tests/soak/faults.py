@@ -8,7 +8,7 @@ import time
 import psutil
 
 from tests.soak.accounts import Blow, Span
-from tests.soak.sites import LEASE
+from tests.soak.targets import LEASE
 
 #: Disk counts a lease in whole seconds, and a rescuer looks once a second.
 _PAST_THE_LEASE = LEASE + 2.5
@@ -78,10 +78,10 @@ def restart(soak):
         _sending_producer(soak)
         # One that is shutting down may end during the outage, with an ack that it could not send.
         began, before = time.monotonic(), set(soak.fleet.python)
-        soak.site.server.kill()
+        soak.target.server.kill()
         soak.pause(soak.random.choice(soak.plan.outages))
         soak.traffic.close()  # One that retried into the new server might send a message twice.
-        soak.site.server.start()
+        soak.target.server.start()
         for worker in before.union(soak.fleet.python):
             soak.accounts.strike(Blow("restart", worker, Span(began, time.monotonic())))
 
@@ -91,22 +91,22 @@ def fill(soak):
     inodes, refusals = soak.random.random() < 0.5, soak.traffic.refusals
 
     def was_refused():
-        soak.site.fill(inodes)
+        soak.target.fill(inodes)
         if not soak.traffic.producers:
             soak.traffic.start()
         return soak.traffic.refusals > refusals
 
-    spares_php = "kill_php" not in soak.site.faults
+    spares_php = "kill_php" not in soak.target.faults
     with (
         _without_php_workers(soak) if spares_php else contextlib.nullcontext(),
         _with_failing_producers(soak),
     ):
         soak.wait(was_refused)
-        soak.site.empty()
+        soak.target.empty()
 
 
 def garble(soak):
-    for queue in soak.site.queues_for_bad_bodies:
+    for queue in soak.target.queues_for_bad_bodies:
         mark = b"%d" % len(soak.bad_bodies)  # Equal bodies would collapse in a Redis set.
         for body in (
             b" " * len(soak.bad_bodies),
@@ -115,7 +115,7 @@ def garble(soak):
             b"[" * 5000 + mark,
             b"\xff" + soak.random.randbytes(40),
         ):
-            soak.site.put(queue, body)
+            soak.target.put(queue, body)
             soak.bad_bodies.append(body)
 
 

@@ -18,8 +18,8 @@ PHP_HANDLERS = {"job": {}, "slow": {"seconds": 0.1}}
 
 
 class Member(Process):
-    def __init__(self, command, log_path, site):
-        settings = {"SOAK_CONF": json.dumps(site.conf), "SOAK_JOURNAL": str(log_path.with_name("journal"))}
+    def __init__(self, command, log_path, target):
+        settings = {"SOAK_CONF": json.dumps(target.conf), "SOAK_JOURNAL": str(log_path.with_name("journal"))}
         super().__init__(command, log_path, ENVIRONMENT | settings, cwd=ROOT)
         self.name = log_path.stem
         self.tail = Tail(log_path)
@@ -46,8 +46,8 @@ class Member(Process):
 class Fleet:
     """``steady`` is never ended, so that a leak in it would show."""
 
-    def __init__(self, path, site, accounts, random):
-        self._path, self._site, self._accounts, self._random = path, site, accounts, random
+    def __init__(self, path, target, accounts, random):
+        self._path, self._target, self._accounts, self._random = path, target, accounts, random
         (path / "journal").touch()
         self._journal = Tail(path / "journal")
         self._numbers = itertools.count()
@@ -55,8 +55,8 @@ class Fleet:
         #: The worker of each process that is in the middle of a message.
         self.busy = {}
         self.surprises = []
-        self.python_wanted, self.php_wanted = 3, 2 if site.php else 0
-        self.beats_wanted, self.beats = 2 if site.has_limits else 0, []
+        self.python_wanted, self.php_wanted = 3, 2 if target.php else 0
+        self.beats_wanted, self.beats = 2 if target.has_limits else 0, []
         self.steady = self._start_python("prefork")
         self.python, self.php = [self.steady], []
 
@@ -75,17 +75,19 @@ class Fleet:
         while len(self.python) < self.python_wanted:
             self.python.append(self._start_python(self._random.choice(["prefork", "solo", "threads"])))
         while len(self.php) < self.php_wanted:
-            command = self._site.php("work", handlers=PHP_HANDLERS, only=[100], max_items=0, until_idle=False)
-            self.php.append(Member(command, self._path / f"php{next(self._numbers)}.log", self._site))
+            command = self._target.php(
+                "work", handlers=PHP_HANDLERS, only=[100], max_items=0, until_idle=False
+            )
+            self.php.append(Member(command, self._path / f"php{next(self._numbers)}.log", self._target))
         while len(self.beats) < self.beats_wanted:
             command = [sys.executable, "-m", "celery", "-A", "tests.soak.app", "beat", "-l", "info"]
-            self.beats.append(Member(command, self._path / f"beat{next(self._numbers)}.log", self._site))
+            self.beats.append(Member(command, self._path / f"beat{next(self._numbers)}.log", self._target))
 
     def _start_python(self, pool):
         name = f"{pool}{next(self._numbers)}"
         command = [sys.executable, "-m", "celery", "-A", "tests.soak.app", "worker", "-n", f"{name}@soak"]
         options = ["-P", pool, "-c", 2, "--without-mingle", "--without-gossip"]
-        member = Member(command + options, self._path / f"{name}.log", self._site)
+        member = Member(command + options, self._path / f"{name}.log", self._target)
         self._by_pid[member.pid] = member
         return member
 

@@ -12,9 +12,9 @@ class Gauges:
     def __init__(self):
         self.samples = []
 
-    def sample(self, worker, site):
+    def sample(self, worker, target):
         process = psutil.Process(worker.pid)
-        self.samples.append((process.memory_info().rss / 2**20, process.num_fds(), site.clutter()))
+        self.samples.append((process.memory_info().rss / 2**20, process.num_fds(), target.clutter()))
 
     def levels(self):
         """Each gauge's median, early and late. The first quarter is warming up."""

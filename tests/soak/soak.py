@@ -31,15 +31,15 @@ class Plan:
 
 
 class Soak(contextlib.ExitStack):
-    def __init__(self, path, site, plan, seed):
+    def __init__(self, path, target, plan, seed):
         super().__init__()
-        self.site, self.plan, self.seed = site, plan, seed
+        self.target, self.plan, self.seed = target, plan, seed
         self.random, self._order = Random(f"{seed} victims"), Random(f"{seed} faults")
         self.accounts, self.gauges = Accounts(), Gauges()
         self.bad_bodies, self.struck = [], Counter()
-        self.fleet = Fleet(path, site, self.accounts, Random(f"{seed} pools"))
+        self.fleet = Fleet(path, target, self.accounts, Random(f"{seed} pools"))
         self.callback(self.fleet.close)
-        self.traffic = Traffic(path, site, self.accounts, Random(seed), plan.batch, plan.slow_share)
+        self.traffic = Traffic(path, target, self.accounts, Random(seed), plan.batch, plan.slow_share)
         self.callback(self.traffic.close)
 
     def wait(self, condition):
@@ -60,20 +60,24 @@ class Soak(contextlib.ExitStack):
         """Return what went wrong, by kind."""
         self.wait(lambda: all(each.is_ready for each in self.fleet.python))
         while not self.struck or len(self.accounts.accepted) < self.plan.messages:
-            for kind in self._order.sample(self.site.faults, len(self.site.faults)):
+            for kind in self._order.sample(self.target.faults, len(self.target.faults)):
                 getattr(faults, kind)(self)
                 self.struck[kind] += 1
                 self.pause(self._order.uniform(0, self.plan.longest_calm))
                 if self.plan.has_gauges:
-                    self.gauges.sample(self.fleet.steady, self.site)
+                    self.gauges.sample(self.fleet.steady, self.target)
         self._drain()
-        stuck = self.site.waiting()  # Before the shutdown, which would give back a forgotten claim.
+        stuck = self.target.waiting()  # Before the shutdown, which would give back a forgotten claim.
         self._stop()
-        verdict, failed, bad = self.accounts.verdict(), Counter(self.site.failed()), Counter(self.bad_bodies)
+        verdict, failed, bad = (
+            self.accounts.verdict(),
+            Counter(self.target.failed()),
+            Counter(self.bad_bodies),
+        )
         on_ticks = sum(self.struck[kind] for kind in ("kill_beat", "restart", "fill"))
         findings = {
             "lost": verdict.lost,
-            "stuck": stuck or self.site.waiting(),
+            "stuck": stuck or self.target.waiting(),
             "repeated with no fault to explain it": verdict.unexplained,
             "run but never accepted": verdict.never_accepted,
             "over the limit with no fault to explain it": verdict.over_the_limit,
@@ -95,7 +99,7 @@ class Soak(contextlib.ExitStack):
 
         def is_over():
             since = progress.setdefault(len(self.accounts.done), time.monotonic())
-            is_done = self.accounts.accepted <= self.accounts.done and not self.site.waiting()
+            is_done = self.accounts.accepted <= self.accounts.done and not self.target.waiting()
             return is_done or time.monotonic() > since + self.plan.patience
 
         self.wait(is_over)
@@ -113,7 +117,7 @@ class Soak(contextlib.ExitStack):
         accounts, verdict = self.accounts, self.accounts.verdict()
         by_php = sum(run.worker.name.startswith("php") for runs in accounts.runs.values() for run in runs)
         lines = {
-            "store": type(self.site).__name__,
+            "store": type(self.target).__name__,
             "seed": self.seed,
             "accepted": len(accounts.accepted),
             "runs": f"{sum(map(len, accounts.runs.values()))}, of which {by_php} in PHP",

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.soak.sites import Disk, Redis, Stock
 from tests.soak.soak import Plan, Soak
+from tests.soak.targets import Disk, Redis, Stock
 
 SEED = int(os.environ.get("SOAK_SEED", 1))
 SHORT = Plan(messages=0, batch=200, slow_share=0.1, longest_calm=0.2)
@@ -15,7 +15,7 @@ each_store = pytest.mark.parametrize("store", [Disk, Redis], ids=["disk", "redis
 
 
 def run(path, store, plan):
-    with store(path) as site, Soak(path, site, plan, SEED) as soak:
+    with store(path) as target, Soak(path, target, plan, SEED) as soak:
         findings = soak.run()
         print(soak.summary())
     return soak, findings

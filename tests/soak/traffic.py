@@ -6,16 +6,16 @@ import sys
 import time
 
 from tests.soak.fleet import Member
-from tests.soak.sites import LEASE
+from tests.soak.targets import LEASE
 
 _FROM_FILE = ("sh", "-c", 'file="$1"; shift; exec "$@" < "$file"', "sh")
 
 
 class Traffic:
-    def __init__(self, path, site, accounts, random, batch, slow_share):
-        self._path, self._site, self._accounts, self._random = path, site, accounts, random
+    def __init__(self, path, target, accounts, random, batch, slow_share):
+        self._path, self._target, self._accounts, self._random = path, target, accounts, random
         self._batch, self._slow_share = batch, slow_share
-        self._numbers, self._kinds = itertools.count(), itertools.cycle(site.producers)
+        self._numbers, self._kinds = itertools.count(), itertools.cycle(target.producers)
         self.producers = []
         self.is_open = True
         #: A fault is on, so a producer may fail.
@@ -39,7 +39,7 @@ class Traffic:
     def _close(self, producer):
         self.producers.remove(producer)
         unsent, status = producer.ids[producer.handled :], producer.wait()
-        if status < 0 or not self._site.refusals_are_certain:
+        if status < 0 or not self._target.refusals_are_certain:
             self._accounts.in_doubt.update(unsent[:1])
         self.refusals += status > 0
         if status > 0 and not self.may_fail:
@@ -51,8 +51,8 @@ class Traffic:
         batch = self._path / f"{kind}-{messages[0]['id']}.jsonl"
         batch.write_text("".join(json.dumps(each) + "\n" for each in messages))
         python = [sys.executable, "-m", "tests.soak.produce", kind]
-        command = self._site.php("emit") if kind == "php" else python
-        producer = Member([*_FROM_FILE, batch, *command], batch.with_suffix(".log"), self._site)
+        command = self._target.php("emit") if kind == "php" else python
+        producer = Member([*_FROM_FILE, batch, *command], batch.with_suffix(".log"), self._target)
         producer.ids = [each["id"] for each in messages]
         self.producers.append(producer)
         return producer
@@ -66,10 +66,10 @@ class Traffic:
             message |= {"payload": {"seconds": LEASE + 2}, "priority": 110}
         elif draw() < self._slow_share:
             message |= {"type": "slow", "payload": {"seconds": 0.1}}
-        elif draw() < 0.2 and kind == "celery" and "result_backend" in self._site.conf:
+        elif draw() < 0.2 and kind == "celery" and "result_backend" in self._target.conf:
             message["type"] = self._random.choice(["chain", "chord"])
             self._accounts.followed[message["id"]] = message["id"] + "-next"
-        elif draw() < 0.1 and kind == "celery" and self._site.has_limits:
+        elif draw() < 0.1 and kind == "celery" and self._target.has_limits:
             message |= {"type": "limited", "payload": {"seconds": 0.005, "key": self._random.randrange(3)}}
             self._accounts.limited.add(message["id"])
         elif draw() < (0.1 if kind == "celery" else 0.01):

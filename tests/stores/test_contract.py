@@ -53,7 +53,7 @@ def numbers(broker, claims):
     return [broker.unpack(claim).message.payload["n"] for claim in claims]
 
 
-def tally(broker, queue):
+def counts_of(broker, queue):
     counts = broker.store.counts(queue)
     return counts.ready, counts.delayed, counts.in_flight, counts.failed
 
@@ -66,7 +66,7 @@ def test_a_message_is_claimed_once_and_gone_after_its_ack(broker, connect, backe
     assert (claim.queue, claim.body, claim.crashes, claim.redelivered) == (queue, body, 0, False)
     assert look(connect() if backend.has("exclusive") else broker, queue) == []
     broker.store.ack(claim)
-    wait_until(lambda: tally(broker, queue) == (0, 0, 0, 0))
+    wait_until(lambda: counts_of(broker, queue) == (0, 0, 0, 0))
 
 
 @each_backend()
@@ -86,7 +86,7 @@ def test_failed_messages_are_counted_and_not_delivered(broker):
     put(broker, "normal")
     broker.store.fail(take(broker, "normal")[0], Failure("why"))
     broker.store.put_failed("normal", broker.pack("normal", Message("job")), Failure("why"))
-    wait_until(lambda: tally(broker, "normal") == (0, 0, 0, 2))
+    wait_until(lambda: counts_of(broker, "normal") == (0, 0, 0, 2))
     assert look(broker, "normal") == []
 
 
@@ -95,7 +95,7 @@ def test_forwarding_moves_the_same_bytes(broker):
     body = put(broker, "normal")
     broker.store.forward(take(broker, "normal")[0], "php")
     assert take(broker, "php")[0].body == body
-    wait_until(lambda: tally(broker, "normal") == (0, 0, 0, 0))
+    wait_until(lambda: counts_of(broker, "normal") == (0, 0, 0, 0))
 
 
 @each_backend()
@@ -115,9 +115,9 @@ def test_purge_takes_ready_and_delayed_messages_only(broker):
         put(broker, "normal", number)
     put(broker, "normal", delay=3600)
     broker.store.fail(take(broker, "normal", count=2)[0], Failure("why"))
-    assert tally(broker, "normal") == (1, 1, 1, 1)
+    assert counts_of(broker, "normal") == (1, 1, 1, 1)
     assert broker.store.purge("normal") == 2
-    assert tally(broker, "normal") == (0, 0, 1, 1)
+    assert counts_of(broker, "normal") == (0, 0, 1, 1)
 
 
 @each_backend("deletes")
@@ -165,7 +165,7 @@ def test_a_lapsed_claim_returns_and_its_old_holder_settles_nothing(connect):
         slow.store.ack(lapsed)
         slow.store.release(lapsed)
         slow.store.fail(lapsed, Failure("late"))
-        assert tally(other, "normal") == (0, 0, 1, 0)
+        assert counts_of(other, "normal") == (0, 0, 1, 0)
 
 
 @each_backend("leases")
@@ -178,7 +178,7 @@ def test_a_renewed_claim_outlives_the_timeout(connect):
     wait_until(lambda: holder.store.renew(claims) or look(other, "normal") or time.monotonic() > end)
     assert time.monotonic() > end
     holder.store.ack(claims[0])
-    wait_until(lambda: tally(holder, "normal") == (0, 0, 0, 0))
+    wait_until(lambda: counts_of(holder, "normal") == (0, 0, 0, 0))
 
 
 @each_backend("exclusive")
@@ -218,7 +218,7 @@ def test_a_forked_child_can_put_and_close_without_harm(broker):
     assert look(broker, "normal") == []
     broker.store.ack(held)
     broker.store.ack(claim)
-    wait_until(lambda: tally(broker, "normal") == (0, 0, 0, 0))
+    wait_until(lambda: counts_of(broker, "normal") == (0, 0, 0, 0))
 
 
 @each_backend("records")
@@ -276,7 +276,7 @@ def test_a_scan_finds_each_state_and_changes_nothing(broker):
     [stored] = found[State.FAILED]
     assert (stored.body, stored.failure.reason, stored.failure.traceback) == (failed, "why", "where")
     assert found[State.DELAYED][0].due == pytest.approx(time.time() + 3600, abs=60)
-    assert tally(broker, "normal") == (1, 1, 1, 1)
+    assert counts_of(broker, "normal") == (1, 1, 1, 1)
 
 
 @each_backend("browser")
@@ -294,7 +294,7 @@ def test_browsed_messages_are_revived_seized_and_removed_once(broker):
     assert (numbers(broker, [claim]), claim.crashes) == ([1], 0)
     assert (browser.seize(first), browser.remove(first)) == (None, False)
     assert (browser.remove(second), browser.remove(second)) == (True, False)
-    assert tally(broker, "high") == (0, 0, 1, 0)
+    assert counts_of(broker, "high") == (0, 0, 1, 0)
 
 
 @each_backend("signal")
@@ -329,7 +329,7 @@ def test_copies_take_a_claims_place_once(broker, queue):
     for _ in range(2):
         broker.store.replace(claim, copies(broker, queue))
 
-    wait_until(lambda: tally(broker, queue) == (1, 1, 0, 1))
+    wait_until(lambda: counts_of(broker, queue) == (1, 1, 0, 1))
     assert numbers(broker, take(broker, queue)) == [1]
 
 
@@ -344,7 +344,7 @@ def test_a_claim_that_was_lost_is_replaced_by_nothing(connect, queue):
     first.store.replace(lost, copies(first, queue))
 
     second.store.ack(rescued)
-    wait_until(lambda: tally(first, queue) == (0, 0, 0, 0))
+    wait_until(lambda: counts_of(first, queue) == (0, 0, 0, 0))
 
 
 @each_backend()

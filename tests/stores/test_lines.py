@@ -7,7 +7,7 @@ import pytest
 
 from kombu_hermes.stores.values import Copy, Item, State
 from tests.store_fixtures import each_backend
-from tests.stores.test_contract import PRIORITIES, look, numbers, put, take, tally
+from tests.stores.test_contract import PRIORITIES, counts_of, look, numbers, put, take
 
 pytestmark = each_backend("lines")
 both_kinds = pytest.mark.parametrize("queue", ["normal", "private"])
@@ -71,7 +71,7 @@ def test_blocked_messages_leave_by_their_order_ahead_of_newer_ones(broker, queue
         block(broker, queue, number, start + number + 0.000001)
     block(broker, queue, 7, start - 1, OTHER)
     assert look(broker, queue) == []
-    assert (broker.store.counts(queue).blocked, tally(broker, queue)) == (4, (0, 0, 0, 0))
+    assert (broker.store.counts(queue).blocked, counts_of(broker, queue)) == (4, (0, 0, 0, 0))
     assert (sorted(lines.names(queue)), lines.length(queue, LINE)) == ([LINE, OTHER], 3)
     for _ in range(20):
         put(broker, queue, 9)

@@ -21,7 +21,7 @@ def test_a_group_is_replayed_and_another_discarded(queues, visit, caplog):
     failures = visitor.get("/failures")
     assert "3 messages in 2 groups" in failures.text
     question = visitor.get(visitor.get(failures.link("Key")).link("Replay all"))
-    assert "Replay 2 messages?" in question.text and queues.tally() == (0, 0, 0, 3)
+    assert "Replay 2 messages?" in question.text and queues.counts_of() == (0, 0, 0, 3)
     assert "Replayed 2 messages" in visitor.confirm(question).text
     visitor.confirm(visitor.get(visitor.get("/failures").link("Discard all")))
     assert (queues.ids("ready"), queues.ids("failed")) == (["a", "b"], [])
@@ -63,7 +63,7 @@ def test_a_long_change_shows_its_progress_and_says_where_it_ended(disk, visit, m
     visitor, may_go_on, revive = visit(disk.app()), threading.Event(), FileBrowser.revive
 
     def revive_slowly(*args):
-        if disk.tally()[0] == 2 and may_go_on.wait(60) and ending == "outage":
+        if disk.counts_of()[0] == 2 and may_go_on.wait(60) and ending == "outage":
             raise StoreUnavailable("The disk has gone")
         return revive(*args)
 
@@ -80,7 +80,7 @@ def test_a_long_change_shows_its_progress_and_says_where_it_ended(disk, visit, m
     done, cause = (3, "It was stopped") if ending == "stopped" else (2, "The disk has gone")
     text = visitor.get(progress).text
     assert f"Replayed {done} of 5" in text and cause in text
-    assert disk.tally() == (done, 0, 0, 5 - done)
+    assert disk.counts_of() == (done, 0, 0, 5 - done)
 
 
 @each_backend(only={"sqs"})
@@ -88,4 +88,4 @@ def test_failures_that_cannot_be_read_can_still_be_replayed(queues, visit):
     queues.put(failure="It broke")
     visitor = visit(queues.app())
     visitor.confirm(visitor.get(visitor.get("/failures").link("Replay all")))
-    assert queues.tally() == (1, 0, 0, 0)
+    assert queues.counts_of() == (1, 0, 0, 0)

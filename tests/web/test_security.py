@@ -109,7 +109,7 @@ def test_no_get_changes_anything_and_each_has_the_policy(disk, visit):
         response = visitor.client.get(url, headers=BEARER)
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
         assert response.headers["Cache-Control"] == "no-store"
-    assert (disk.tally(), disk.store.records.all(PAUSED)) == ((1, 1, 1, 1), {})
+    assert (disk.counts_of(), disk.store.records.all(PAUSED)) == ((1, 1, 1, 1), {})
 
 
 def test_read_only_is_enforced_on_the_server_and_offers_no_button(disk, visit):
@@ -117,7 +117,7 @@ def test_read_only_is_enforced_on_the_server_and_offers_no_button(disk, visit):
     visitor = visit(disk.app(), read_only=True)
     for url in routes(visitor.dashboard, "POST"):
         assert "read-only" in visitor.post(f"{url}?queue=normal", {"count": 9}, status=403).text
-    assert (disk.tally(), disk.store.records.all(PAUSED)) == ((1, 1, 1, 1), {})
+    assert (disk.counts_of(), disk.store.records.all(PAUSED)) == ((1, 1, 1, 1), {})
     for url in [*PAGES, visitor.get("/messages?state=failed").link("job")]:
         page = visitor.get(url)
         assert [

@@ -24,7 +24,7 @@ def test_a_real_shadows_counts_failures_and_withheld_sends_stand_apart(queues, p
         queues.put(type="trial", payload={"order": order})
     worker = project.worker(pool="threads")
     project.wait_until(
-        lambda: queues.tally(WITHHELD_QUEUE)[3] == 2 and queues.tally(SHADOW_QUEUE) == (0, 0, 0, 1)
+        lambda: queues.counts_of(WITHHELD_QUEUE)[3] == 2 and queues.counts_of(SHADOW_QUEUE) == (0, 0, 0, 1)
     )
     worker.stop()
     app = queues.app()
@@ -45,7 +45,7 @@ def test_a_real_shadows_counts_failures_and_withheld_sends_stand_apart(queues, p
     withheld = visitor.get(visitor.get(f"/messages?queue={WITHHELD_QUEUE}").link("receipt"))
     assert "receipt withheld" in withheld.text and "Replay" not in withheld.text
     visitor.confirm(visitor.get(failures.link("Discard all")))
-    assert [queues.tally(queue)[3] for queue in ("normal", SHADOW_QUEUE, WITHHELD_QUEUE)] == [0, 1, 2]
+    assert [queues.counts_of(queue)[3] for queue in ("normal", SHADOW_QUEUE, WITHHELD_QUEUE)] == [0, 1, 2]
 
 
 def test_commands_take_the_shadows_queues_only_when_they_are_named(disk):

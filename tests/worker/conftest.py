@@ -25,7 +25,7 @@ class Queues:
     def waiting(self, queue="normal"):
         return [self.broker.unpack(each).message for each in self.stored(queue, State.READY)]
 
-    def tally(self, queue="normal"):
+    def counts_of(self, queue="normal"):
         counts = self.broker.store.counts(queue)
         return counts.ready, counts.delayed, counts.in_flight, counts.failed
 

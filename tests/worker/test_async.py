@@ -64,7 +64,7 @@ def test_retries_hooks_and_time_limits_apply(project, write_app, queues, pool):
     failing = ["cancelled", *{"prefork": ["soft", "hard"], "gevent": ["hard"]}.get(pool, [])]
     for type in failing:
         queues.emit(type)
-    project.wait_until(lambda: queues.tally() == (0, 0, 0, len(failing)))
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, len(failing)))
 
     assert [each[0] for each in project.notes()[5:] if len(each) == 2] == failing
     assert (["cleaned up"] in project.notes()) == ("soft" in failing)

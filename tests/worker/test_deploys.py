@@ -32,7 +32,7 @@ def test_phps_signal_stops_a_worker_after_its_message_and_not_its_successor(proj
 
     assert worker.wait() == 0
     assert project.notes() == ["start", "end"]
-    assert queues.tally() == (2, 0, 0, 0)
+    assert queues.counts_of() == (2, 0, 0, 0)
     successor = project.worker()
     project.wait_for_notes(6)
     queues.emit("job")
@@ -81,7 +81,7 @@ def test_sigterm_finishes_the_current_message_and_returns_the_rest(project, writ
 
     assert worker.wait() == 0
     assert project.notes() == ["start", "end"]
-    assert queues.tally() == (3, 0, 0, 0)
+    assert queues.counts_of() == (3, 0, 0, 0)
 
 
 @pytest.mark.long
@@ -104,4 +104,4 @@ def test_a_time_limit_during_a_warm_shutdown_stores_one_retry(project, write_app
     worker.send(signal.SIGTERM)
 
     assert worker.wait() == 0
-    assert queues.tally() == (0, 1, 0, 0)
+    assert queues.counts_of() == (0, 1, 0, 0)

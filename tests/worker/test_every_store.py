@@ -67,7 +67,7 @@ def test_handlers_retries_failures_and_forwarding(project, write_app, queues, ba
     assert [note for note in notes if note[0] == "doomed"] == [["doomed", 0], ["doomed", 1]]
     assert ["email", "a@example.com", ""] in notes
 
-    project.wait_until(lambda: queues.tally()[3] == 1)
+    project.wait_until(lambda: queues.counts_of()[3] == 1)
     if backend.has("browser"):
         [failed] = queues.failed()
         assert failed.failure.reason == "ValueError: no good"
@@ -78,7 +78,7 @@ def test_handlers_retries_failures_and_forwarding(project, write_app, queues, ba
     assert worker.stop() == 0
     assert len(project.notes()) == 8
     assert "hunter2" not in worker.log
-    project.wait_until(lambda: (queues.tally(), queues.tally("high")) == ((0, 0, 0, 1), (0, 0, 0, 0)))
+    project.wait_until(lambda: (queues.counts_of(), queues.counts_of("high")) == ((0, 0, 0, 1), (0, 0, 0, 0)))
 
 
 @each_backend("handlers")
@@ -112,7 +112,7 @@ def test_a_check_pauses_the_worker_without_a_requeue_loop(project, write_app, qu
     queues.emit("job")
     worker = project.worker()
     assert set(project.wait_for_notes(3)) == {"asked"}
-    assert queues.tally() == (1, 0, 0, 0)
+    assert queues.counts_of() == (1, 0, 0, 0)
 
     project.open_gate("open")
 

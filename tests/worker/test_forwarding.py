@@ -40,10 +40,10 @@ def test_a_php_message_passes_a_busy_pool_and_its_backlog(project, write_app, qu
 
     urgent, usual = fill(queues, "high", "password.reset", 1), fill(queues, "normal", "invoice", 3)
 
-    project.wait_until(lambda: (queues.tally("php_high")[0], queues.tally("php")[0]) == (1, 3))
+    project.wait_until(lambda: (queues.counts_of("php_high")[0], queues.counts_of("php")[0]) == (1, 3))
     assert queues.take("php_high") == [urgent[0].body]
     assert sorted(queues.take("php")) == sorted(each.body for each in usual)
-    assert queues.tally("high") == (298, 0, 2, 0)  # It holds no more than its prefetch.
+    assert queues.counts_of("high") == (298, 0, 2, 0)  # It holds no more than its prefetch.
     assert len(project.notes()) == 2
 
 
@@ -58,12 +58,12 @@ def test_a_delay_and_a_pause_hold_for_forwarded_messages(project, write_app, que
 
     due = time.time() + 1.5
     queues.emit("invoice", eta=due)
-    project.wait_until(lambda: queues.tally("php")[0] == 1)
+    project.wait_until(lambda: queues.counts_of("php")[0] == 1)
     assert time.time() >= due
-    assert queues.tally("high")[0] == 1
+    assert queues.counts_of("high")[0] == 1
 
     queues.broker.store.records.delete(PAUSED, "high")
-    project.wait_until(lambda: queues.tally("php_high")[0] == 1)
+    project.wait_until(lambda: queues.counts_of("php_high")[0] == 1)
 
 
 @pytest.mark.long
@@ -74,7 +74,7 @@ def test_two_workers_forward_each_message_once(project, write_app, queues):
 
     sent = fill(queues, "normal", "invoice", 3000)
 
-    project.wait_until(lambda: queues.tally() == (0, 0, 0, 0), timeout=90)
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 0), timeout=90)
     assert sorted(each.id for each in queues.waiting("php")) == sorted(each.id for each in sent)
 
 
@@ -84,7 +84,7 @@ def test_a_solo_worker_holds_no_php_message_behind_the_task_that_it_runs(project
     queues.emit("export", priority=110)
     queues.emit("password.reset")
     project.worker()
-    project.wait_until(lambda: project.notes() and queues.tally("php")[0] == 1, timeout=15)
+    project.wait_until(lambda: project.notes() and queues.counts_of("php")[0] == 1, timeout=15)
 
 
 @each_backend(only=["disk"])
@@ -105,4 +105,4 @@ def test_a_message_that_cannot_be_forwarded_is_not_left_in_flight(queues, direct
         wait_until(lambda: forwarded, 10)
     finally:
         forwarder.close()
-    assert (queues.tally(), queues.tally("php")[0]) == ((0, 0, 0, 0), 1)
+    assert (queues.counts_of(), queues.counts_of("php")[0]) == ((0, 0, 0, 0), 1)

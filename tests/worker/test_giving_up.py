@@ -49,7 +49,7 @@ def test_deep_arguments_and_headers_cost_no_process(project, write_app, queues, 
     assert [each.get(30) for each in deep + later] == ["ran"] * 22
     project.wait_until(lambda: all(each.ready() for each in unpicklable))
     failed = sum(each.failed() for each in unpicklable)  # How deep pickle can go depends on the Python.
-    project.wait_until(lambda: queues.tally("celery") == (0, 0, 0, failed))
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, failed))
     assert worker.stop() == 0
 
 
@@ -77,7 +77,7 @@ def test_no_header_or_canvas_ends_the_worker(project, write_app, queues, url, po
             results.append(client.AsyncResult(f"embed-{number}"))
     worker = project.worker(pool=pool)
 
-    project.wait_until(lambda: queues.tally("celery") == (0, 0, 0, len(results)))
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, len(results)))
 
     assert [each.state for each in results] == [states.FAILURE] * len(results)
     assert sum("time limit" in each.failure.reason for each in queues.failed("celery")) == 5
@@ -133,7 +133,7 @@ def test_a_task_that_is_given_up_fails_its_result_and_its_canvas(project, write_
     ]
     project.worker(pool="prefork")
 
-    project.wait_until(lambda: queues.tally("celery") == (0, 0, 0, 5), 90)
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, 5), 90)
 
     assert [each.state for each in results + joined] == [states.FAILURE] * 5
     # The canvas of the third is inside a pickle that this app must not open.
@@ -193,7 +193,7 @@ def test_a_time_limit_blames_the_running_handler_and_its_hook_holds_up_nothing(
     assert project.wait_for_notes(4)[3] == "other"
     project.open_gate("hook")
 
-    project.wait_until(lambda: len(project.notes()) >= 6 and queues.tally() == (0, 0, 0, 0))
+    project.wait_until(lambda: len(project.notes()) >= 6 and queues.counts_of() == (0, 0, 0, 0))
     assert sorted(project.notes()[4:]) == [["hangs", 1], ["last", 0]]
     assert result.state == states.SUCCESS
 

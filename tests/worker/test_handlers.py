@@ -37,7 +37,7 @@ def test_only_the_handlers_that_failed_run_on_a_replay(project, write_app, queue
     )
     sent = queues.emit("job", {"n": 1})
     project.worker()
-    project.wait_until(lambda: queues.tally() == (0, 0, 0, 1))
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 1))
     [failed] = queues.failed()
     assert failed.failure.reason == (
         "app.raises: KeyError: 'k'; app.says_no: HandlerFailed: The handler returned False"
@@ -48,7 +48,7 @@ def test_only_the_handlers_that_failed_run_on_a_replay(project, write_app, queue
     project.open_gate("fixed")
     replay(queues)
 
-    project.wait_until(lambda: queues.tally() == (0, 0, 0, 0) and len(project.notes()) == 5)
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 0) and len(project.notes()) == 5)
     assert project.notes() == ["raises", "says_no", "works", "raises", "says_no"]
 
 
@@ -65,7 +65,7 @@ def test_retries_follow_hermes_formula_and_can_retry(project, write_app, queues)
     before = time.time()
     worker = project.worker()
 
-    project.wait_until(lambda: queues.tally() == (0, 1, 0, 1))
+    project.wait_until(lambda: queues.counts_of() == (0, 1, 0, 1))
 
     [retry] = [queues.broker.unpack(each).message for each in queues.stored("normal", State.DELAYED)]
     assert (retry.id, retry.created, retry.payload, retry.retries) == (
@@ -100,12 +100,12 @@ def test_the_original_is_kept_until_its_retry_is_stored(project, write_app, queu
     staging.touch()
     project.open_gate("broken")
     worker.wait_for_log("trying again")
-    assert queues.tally() == (0, 0, 1, 0)
+    assert queues.counts_of() == (0, 0, 1, 0)
 
     staging.unlink()
 
     assert project.wait_for_notes(2) == [0, 1]
-    project.wait_until(lambda: queues.tally() == (0, 0, 0, 0))
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 0))
 
 
 @pytest.mark.smoke
@@ -130,7 +130,7 @@ def test_time_limits_count_as_failures_and_crashes_end_at_max_deliveries(project
     queues.emit("crashes", priority=110)
     project.worker(pool="prefork")
 
-    project.wait_until(lambda: queues.tally() == queues.tally("high") == (0, 0, 0, 1), 60)
+    project.wait_until(lambda: queues.counts_of() == queues.counts_of("high") == (0, 0, 0, 1), 60)
 
     assert sorted(project.notes()) == ["crashes", "crashes", "hangs 0", "hangs 1"]
     assert "TimeLimitExceeded" in queues.failed()[0].failure.reason
@@ -196,4 +196,4 @@ def test_hooks_discard_messages_and_hear_of_errors(project, write_app, queues):
     project.worker()
 
     assert project.wait_for_notes(2) == [["handled", "ValueError(1)"], ["plain", "ValueError(2)"]]
-    project.wait_until(lambda: queues.tally() == (0, 0, 0, 2))
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 2))

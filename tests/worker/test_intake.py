@@ -65,7 +65,9 @@ def test_what_cannot_run_goes_to_failed_and_its_body_is_never_logged(project, wr
     queues.send(Message("plain", ["still working"]))
     worker = project.worker(pool="prefork")
 
-    project.wait_until(lambda: (queues.tally(), queues.tally("celery")) == ((0, 0, 0, 4), (0, 0, 0, 6)))
+    project.wait_until(
+        lambda: (queues.counts_of(), queues.counts_of("celery")) == ((0, 0, 0, 4), (0, 0, 0, 6))
+    )
 
     failed = queues.failed() + queues.failed("celery")
     assert {each.body for each in failed} == bodies
@@ -97,7 +99,7 @@ def test_the_usual_flags_choose_among_shared_queues(project, write_app, queues, 
 
     assert project.wait_for_notes(1) == [[["high"], {}]]
     assert worker.stop() == 0
-    assert queues.tally() == (1, 0, 0, 0)
+    assert queues.counts_of() == (1, 0, 0, 0)
     assert "queue high, priority 110; other types go to php" in worker.log
     assert "handles whole" in worker.log
     assert "queue normal" not in worker.log

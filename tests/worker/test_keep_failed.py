@@ -66,10 +66,10 @@ def test_a_failure_is_kept_once_unless_it_is_expected_or_exempt(project, write_a
     worker = project.worker(pool="prefork")
 
     project.wait_for_notes(7)
-    project.wait_until(lambda: queues.tally("celery")[3] >= 3)
+    project.wait_until(lambda: queues.counts_of("celery")[3] >= 3)
 
     assert worker.stop() == 0
-    project.wait_until(lambda: queues.tally("celery") == (0, 0, 0, 3))
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, 3))
     for each in queues.failed("celery") if backend.has("browser") else ():
         assert each.failure.reason == "KeyError: 'broken'"
         assert 'raise KeyError("broken")' in each.failure.traceback
@@ -81,12 +81,12 @@ def test_a_kept_failure_expires_and_a_rejected_one_stays(project, write_app, que
     for name in ("fragile", "late"):
         project.client().send_task(name)
     project.worker()
-    project.wait_until(lambda: queues.tally("celery")[3] == 2)
+    project.wait_until(lambda: queues.counts_of("celery")[3] == 2)
 
     project.client().send_task("rejected")
     project.wait_for_notes(3)
 
-    project.wait_until(lambda: queues.tally("celery") == (0, 0, 0, 1))
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, 1))
 
 
 @on_disk
@@ -110,7 +110,7 @@ def test_a_replayed_chain_goes_on_and_replayed_parts_complete_their_chord(projec
     linked = chain(fragile(0), then.clone(), app=client)()
     joined = chord([fragile(1), client.signature("then", [2]), fragile(3)], then.clone(), app=client)()
     project.worker()
-    project.wait_until(lambda: queues.tally("celery") == (0, 0, 0, 3))
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, 3))
     assert joined.state == states.FAILURE
 
     project.open_gate("fixed")
@@ -130,6 +130,6 @@ def test_replay_says_when_a_part_cannot_complete_its_chord(project, write_app, q
     client = project.client()
     chord([client.signature("fragile")] * 2, client.signature("then"), app=client)()
     project.worker()
-    project.wait_until(lambda: queues.tally("celery") == (0, 0, 0, 2))
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, 2))
 
     assert "2 messages cannot complete their chord" in replay(project, "--dry-run")[1]

@@ -65,13 +65,13 @@ def test_php_gets_the_message_and_the_copy_sends_nothing(project, write_app, que
     queues.broker.store.declare(WITHHELD_QUEUE)
     worker = project.worker(pool="prefork")
 
-    project.wait_until(lambda: project.notes() and queues.tally(SHADOW_QUEUE)[3] == 1)
+    project.wait_until(lambda: project.notes() and queues.counts_of(SHADOW_QUEUE)[3] == 1)
 
     assert worker.stop() == 0
     assert project.notes() == [[message.id, {"total": 1.1}]]
     assert queues.take("php_high") == [item.body]
-    assert [queues.tally(each) for each in ("high", "normal", "celery")] == [(0, 0, 0, 0)] * 3
-    assert queues.tally(WITHHELD_QUEUE) == (0, 0, 0, 6)
+    assert [queues.counts_of(each) for each in ("high", "normal", "celery")] == [(0, 0, 0, 0)] * 3
+    assert queues.counts_of(WITHHELD_QUEUE) == (0, 0, 0, 6)
     if backend.has("browser"):
         withheld = [queues.broker.unpack(each).message for each in queues.failed(WITHHELD_QUEUE)]
         assert sorted(each.type for each in withheld) == [
@@ -92,18 +92,18 @@ def test_copies_that_python_cannot_keep_up_with_are_dropped_and_counted(project,
     worker = project.worker(pool="threads")
     for _ in range(40):
         queues.emit("order")
-    project.wait_until(lambda: queues.tally("php")[0] == 40 and project.notes())
+    project.wait_until(lambda: queues.counts_of("php")[0] == 40 and project.notes())
 
     queues.emit("real")  # The copies hold only half of the pool.
     project.wait_until(lambda: "real" in project.notes())
 
     worker.wait_for_log("shadow copies have been dropped")
     project.open_gate("order")
-    project.wait_until(lambda: queues.tally(SHADOW_QUEUE) == (0, 0, 0, 0))
+    project.wait_until(lambda: queues.counts_of(SHADOW_QUEUE) == (0, 0, 0, 0))
     worker.stop()
     row = counts(project)["order"]
     assert row["shadow_done"] == len(project.notes()) - 1 < 20
-    unrun = queues.tally(SHADOW_QUEUE)[0]  # These were stored as the worker stopped.
+    unrun = queues.counts_of(SHADOW_QUEUE)[0]  # These were stored as the worker stopped.
     assert row["shadow_done"] + row["shadow_dropped"] + unrun == row["forwarded"] == 40
 
 
@@ -121,10 +121,10 @@ def test_a_copy_that_kills_its_process_is_not_tried_again(project, write_app, qu
     sent = queues.emit("order")
     project.worker(pool="prefork")
 
-    project.wait_until(lambda: queues.tally(SHADOW_QUEUE) == (0, 0, 0, 1))
+    project.wait_until(lambda: queues.counts_of(SHADOW_QUEUE) == (0, 0, 0, 1))
 
     assert project.notes() == [sent.id]
-    assert queues.tally("php")[0] == 1
+    assert queues.counts_of("php")[0] == 1
 
 
 @each_backend(only=["disk"])
@@ -133,10 +133,10 @@ def test_a_copy_left_over_never_reaches_the_real_handler(project, write_app, que
     queues.broker.store.put(SHADOW_QUEUE, queues.broker.pack(SHADOW_QUEUE, Message("real")))
     project.worker()
 
-    project.wait_until(lambda: queues.tally(SHADOW_QUEUE) == (0, 0, 0, 0))
+    project.wait_until(lambda: queues.counts_of(SHADOW_QUEUE) == (0, 0, 0, 0))
 
     assert project.notes() == []
-    assert queues.tally("php")[0] == 0
+    assert queues.counts_of("php")[0] == 0
 
 
 @each_backend(only=["disk"])
@@ -164,4 +164,4 @@ def test_on_laravel_a_copy_has_the_context_and_is_never_forwarded(project, write
     for _ in range(20):
         queues.broker.store.put(SHADOW_QUEUE, queues.broker.pack(SHADOW_QUEUE, Message("order")))
     project.wait_for_notes(21)
-    assert queues.tally("php")[0] == 1
+    assert queues.counts_of("php")[0] == 1

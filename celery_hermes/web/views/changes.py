@@ -11,11 +11,11 @@ from flask import Blueprint, abort, render_template, request
 
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
-from celery_hermes.web.changes import ACTIONS, Action, Change, calling
-from celery_hermes.web.query import Query, whole_number
+from celery_hermes.web.changes import ACTIONS, Action, RequestedChange, calling
+from celery_hermes.web.dashboard import current_dashboard, deadline, wait
+from celery_hermes.web.query import PageQuery, whole_number
 from celery_hermes.web.readings import Publish
 from celery_hermes.web.security import visitor
-from celery_hermes.web.site import deadline, site, wait
 from kombu_hermes.errors import UsageError
 from kombu_hermes.stores.values import State
 
@@ -36,13 +36,13 @@ class Count:
 
 @views.get(f"/{_ACTION}")
 def confirm(name: str) -> str:
-    if site().read_only:
+    if current_dashboard().read_only:
         abort(403, "This dashboard is read-only.")
-    action, query = ACTIONS[name], Query(request.args, ["selection"])
+    action, query = ACTIONS[name], PageQuery(request.args, ["selection"])
     if "selection" in request.args and "key" not in query.values:  # An empty selection must never mean all.
         raise UsageError("No message was selected. Go back, and tick at least one.")
     read = partial(_count, action=action, wanted=query.to_filter(action.states))
-    reading = wait(site().ask_in_parts((name, query.key), read))
+    reading = wait(current_dashboard().ask_in_parts((name, query.key), read))
     return render_template(
         "confirm.html", name=name, action=action, query=query, reading=reading, id=secrets.token_hex(12)
     )
@@ -51,7 +51,7 @@ def confirm(name: str) -> str:
 @views.post(f"/{_ACTION}")
 def start(name: str) -> str:
     """It changes no more than the confirmed count, and nothing that came after the counting."""
-    action, query, form = ACTIONS[name], Query(request.args), request.form
+    action, query, form = ACTIONS[name], PageQuery(request.args), request.form
     wanted, count = query.to_filter(action.states), whole_number("count", form.get("count", ""))
     assert count
     until = form.get("until", type=float) if "until" in form else time.time()
@@ -62,7 +62,11 @@ def start(name: str) -> str:
     wanted = dataclasses.replace(wanted, until=until, limit=min(count, wanted.limit or count))
     reset_retries = form.get("reset_retries") == "1"
     description = query.describe() + (", resetting retries" if reset_retries else "")
-    return _progress(site().changes.start(Change(id, action, wanted, reset_retries, visitor(), description)))
+    return _progress(
+        current_dashboard().changes.start(
+            RequestedChange(id, action, wanted, reset_retries, visitor(), description)
+        )
+    )
 
 
 @views.get("/changes/<id>")
@@ -77,14 +81,14 @@ def stop(id: str) -> str:
     return _progress(change)
 
 
-def _known(id: str) -> Change:
-    return site().changes.get(id) or abort(
+def _known(id: str) -> RequestedChange:
+    return current_dashboard().changes.get(id) or abort(
         404,
         "This process of the server knows no such change. The counts and the server's log show how it went.",
     )
 
 
-def _progress(change: Change) -> str:
+def _progress(change: RequestedChange) -> str:
     has_ended = change.ended.wait(deadline() - time.monotonic())
     return render_template("change.html", change=change, has_ended=has_ended)
 

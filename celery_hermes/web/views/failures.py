@@ -5,8 +5,8 @@ from functools import partial
 from flask import Blueprint, render_template, request
 
 from celery_hermes.web import scans
-from celery_hermes.web.query import Query
-from celery_hermes.web.site import site, wait
+from celery_hermes.web.dashboard import current_dashboard, wait
+from celery_hermes.web.query import PageQuery
 from celery_hermes.web.views.messages import page_of
 from celery_hermes.web.views.overview import ask_for_queues, ask_for_shadows
 from kombu_hermes.stores.values import State
@@ -16,12 +16,15 @@ views = Blueprint("failures", __name__)
 
 @views.get("/failures")
 def page() -> str:
-    if not site().transport.can_browse:
+    if not current_dashboard().transport.can_browse:
         return render_template("unbrowsable.html", title="Failures", queues=wait(ask_for_queues()))
-    query = Query(request.args)
+    query = PageQuery(request.args)
     read = partial(scans.group_failures, wanted=query.to_filter([State.FAILED]))
     asked_shadows = ask_for_shadows()
-    reading, shadows = wait(site().ask_in_parts(("failures", query.key), read)), wait(asked_shadows).value
+    reading, shadows = (
+        wait(current_dashboard().ask_in_parts(("failures", query.key), read)),
+        wait(asked_shadows).value,
+    )
     return render_template(
         "failures.html", reading=reading, query=query, shadows=shadows, most=scans.MOST_GROUPS
     )
@@ -29,8 +32,8 @@ def page() -> str:
 
 @views.get("/failures/<group>")
 def group(group: str) -> str:
-    given = Query(request.args, ["page"])
+    given = PageQuery(request.args, ["page"])
     query = given.narrowed(group=group, state=State.FAILED.value)
     read = partial(scans.list_messages, wanted=query.to_filter([State.FAILED]), count_all=True)
-    reading = wait(site().ask_in_parts(("group", query.key), read))
+    reading = wait(current_dashboard().ask_in_parts(("group", query.key), read))
     return render_template("group.html", reading=reading, query=query, given=given, page=page_of(reading))

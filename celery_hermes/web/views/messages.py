@@ -15,11 +15,11 @@ from celery_hermes.operations.preview import argument_names, preview
 from celery_hermes.operations.results import read_result
 from celery_hermes.web import scans
 from celery_hermes.web.changes import log_change
-from celery_hermes.web.query import Query, whole_number
+from celery_hermes.web.dashboard import current_dashboard, wait
+from celery_hermes.web.query import PageQuery, whole_number
 from celery_hermes.web.readings import Publish, Reading
-from celery_hermes.web.scans import Listing, Scan, Search
+from celery_hermes.web.scans import BoundedSearch, Listing, Scan
 from celery_hermes.web.security import visitor
-from celery_hermes.web.site import site, wait
 from celery_hermes.web.views.overview import ask_for_queues
 from kombu_hermes.stores.values import State
 
@@ -48,10 +48,10 @@ def page_of(reading: Reading[Scan[Listing]]) -> Page:
 
 @views.get("/messages")
 def page() -> str:
-    dashboard = site()
+    dashboard = current_dashboard()
     if not dashboard.transport.can_browse:
         return render_template("unbrowsable.html", title="Messages", queues=wait(ask_for_queues()))
-    query = Query(request.args, ["page"])
+    query = PageQuery(request.args, ["page"])
     names = dashboard.ask("names", _queue_names)
     read = partial(scans.list_messages, wanted=query.to_filter(scans.READING_ORDER))
     reading = wait(dashboard.ask_in_parts(("messages", query.key), read))
@@ -76,7 +76,9 @@ def message(key: str) -> tuple[str, int]:
     states = sorted(scans.READING_ORDER, key=lambda each: each.value != state)
     wanted = Filter([queue] if queue else [], states, keys=frozenset([key]), limit=1)
     reading = wait(
-        site().ask_in_parts(("message", key, queue, reveal), partial(_find, wanted=wanted, reveal=reveal))
+        current_dashboard().ask_in_parts(
+            ("message", key, queue, reveal), partial(_find, wanted=wanted, reveal=reveal)
+        )
     )
     found = reading.value and reading.value.found
     if found and reveal:
@@ -93,7 +95,7 @@ def _find(
     deployment: Deployment, publish: Publish[Scan[dict[str, Any]]], wanted: Filter, reveal: bool
 ) -> Scan[dict[str, Any]]:
     details: dict[str, Any] = {}
-    search = Search(deployment, wanted, details.copy, publish)
+    search = BoundedSearch(deployment, wanted, details.copy, publish)
     for inspected in search.matches():
         details.update(_details(deployment, inspected, reveal))
     return search.result()

@@ -17,10 +17,10 @@ from celery_hermes.operations.text import plural
 from celery_hermes.operations.workers import registered_workers
 from celery_hermes.web.changes import log_change
 from celery_hermes.web.chart import chart_of
+from celery_hermes.web.dashboard import current_dashboard, wait
 from celery_hermes.web.formatting import link
 from celery_hermes.web.readings import Pending
 from celery_hermes.web.security import visitor
-from celery_hermes.web.site import site, wait
 from celery_hermes.web.views.periods import PERIODS, ask_for_stats, chosen_period
 from kombu_hermes.errors import UsageError
 from kombu_hermes.stores.checks import Finding
@@ -40,7 +40,7 @@ _URGENT = {
 
 
 @dataclass(frozen=True)
-class Queues:
+class QueueSummary:
     """The counts of every queue of real work, and what follows from them."""
 
     rows: list[QueueStatus]
@@ -57,17 +57,17 @@ class Trouble(NamedTuple):
     label: str = ""
 
 
-def ask_for_queues() -> Pending[Queues]:
-    return site().ask("queues", _read_queues)
+def ask_for_queues() -> Pending[QueueSummary]:
+    return current_dashboard().ask("queues", _read_queues)
 
 
 def ask_for_shadows() -> Pending[ShadowCounts | None]:
-    return site().ask("shadows", shadow_counts)
+    return current_dashboard().ask("shadows", shadow_counts)
 
 
 @views.get("/")
 def page() -> str:
-    since, dashboard = chosen_period(), site()
+    since, dashboard = chosen_period(), current_dashboard()
     asked_queues, asked_shadows, asked_stats = ask_for_queues(), ask_for_shadows(), ask_for_stats(since)
     asked_doctor = dashboard.ask("doctor", _examine, _DOCTOR_REST_SECONDS)
     asked_workers = dashboard.ask("workers", registered_workers) if dashboard.transport.has_records else None
@@ -93,17 +93,17 @@ def page() -> str:
 def switch(verb: str) -> Response:
     if not (queue := request.values.get("queue")):
         raise UsageError(f"Name the queue to {verb}.")
-    with site().open() as deployment:
+    with current_dashboard().open() as deployment:
         changed = (pause_queues if verb == "pause" else resume_queues)(deployment, [queue])[queue]
     log_change(visitor(), f"{verb} of the queue {queue!r}" + ("" if changed else " changed nothing"))
-    site().readings.forget()
+    current_dashboard().readings.forget()
     return redirect(link("overview.page"), 303)
 
 
-def _read_queues(deployment: Deployment) -> Queues:
+def _read_queues(deployment: Deployment) -> QueueSummary:
     rows = [row for row in queue_statuses(deployment) if not row.is_shadow]
     waits = ((row.queue, each) for row in queues_for_python(deployment, rows) for each in check_waits([row]))
-    return Queues(
+    return QueueSummary(
         rows, caveats(deployment, rows), {queue: each for queue, each in waits if each.level == "problem"}
     )
 
@@ -112,7 +112,7 @@ def _examine(deployment: Deployment) -> list[tuple[str, Finding]]:
     return list(examine(deployment, beside_status=True))
 
 
-def _troubles(queues: Queues | None, findings: list[tuple[str, Finding]]) -> Iterator[Trouble]:
+def _troubles(queues: QueueSummary | None, findings: list[tuple[str, Finding]]) -> Iterator[Trouble]:
     for name, finding in findings:
         if name in _URGENT and finding.level in ("problem", "warning"):
             endpoint, label = _URGENT[name]

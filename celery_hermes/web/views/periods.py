@@ -4,8 +4,8 @@ from flask import request
 
 from celery_hermes.operations.stats import Stats, read_stats
 from celery_hermes.operations.text import parse_duration
+from celery_hermes.web.dashboard import current_dashboard
 from celery_hermes.web.readings import Pending
-from celery_hermes.web.site import site
 from kombu_hermes.errors import UsageError
 
 PERIODS = {"1h": "hour", "24h": "day", "7d": "week"}
@@ -19,6 +19,8 @@ def chosen_period() -> str:
 
 def ask_for_stats(since: str) -> Pending[Stats] | None:
     """None where workers keep no counts."""
-    if not site().transport.has_records:
+    if not current_dashboard().transport.has_records:
         return None
-    return site().ask(("stats", since), lambda deployment: read_stats(deployment, parse_duration(since)))
+    return current_dashboard().ask(
+        ("stats", since), lambda deployment: read_stats(deployment, parse_duration(since))
+    )

@@ -9,8 +9,8 @@ from werkzeug import Response
 from celery_hermes.operations.health import DEFAULT_MAX_WAIT, check_health, is_healthy
 from celery_hermes.operations.prometheus import exposition
 from celery_hermes.operations.text import parse_duration, printable
+from celery_hermes.web.dashboard import current_dashboard, deadline
 from celery_hermes.web.readings import Pending
-from celery_hermes.web.site import deadline, site
 from kombu_hermes.errors import StoreError, StoreUnavailable, UsageError
 from kombu_hermes.stores.checks import Finding
 
@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 8.0
 @views.get("/metrics")
 def metrics() -> Response:
     try:
-        text, age = _answer(site().ask("metrics", exposition))
+        text, age = _answer(current_dashboard().ask("metrics", exposition))
     except StoreError as error:
         return Response(printable(str(error)) + "\n", 503, mimetype="text/plain")
     return Response(
@@ -41,7 +41,7 @@ def health() -> tuple[Response, int]:
         max_wait = parse_duration(request.args.get("max_wait", str(DEFAULT_MAX_WAIT)))
     except ValueError as error:
         raise UsageError(f"For max_wait, {error}.") from None
-    pending = site().ask(
+    pending = current_dashboard().ask(
         ("health", queues, max_wait), lambda deployment: check_health(deployment, queues, max_wait)
     )
     try:

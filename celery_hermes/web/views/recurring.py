@@ -8,7 +8,7 @@ from flask import Blueprint, render_template
 
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.recurring import recurring_rows
-from celery_hermes.web.site import site, wait
+from celery_hermes.web.dashboard import current_dashboard, wait
 
 views = Blueprint("recurring", __name__)
 
@@ -21,7 +21,11 @@ _CRONTAB = re.compile(r"<crontab: (.*) \(m/h/dM/MY/d\)>")
 
 @views.get("/recurring")
 def page() -> str:
-    reading = wait(site().ask("recurring", _read)) if site().transport.has_records else None
+    reading = (
+        wait(current_dashboard().ask("recurring", _read))
+        if current_dashboard().transport.has_records
+        else None
+    )
     return render_template("recurring.html", reading=reading, most=_MOST_ENTRIES)
 
 

@@ -9,7 +9,7 @@ from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.filters import Filter
 from celery_hermes.operations.stats import Stats
 from celery_hermes.operations.types import count_types, role_of
-from celery_hermes.web.site import site, wait
+from celery_hermes.web.dashboard import current_dashboard, wait
 from celery_hermes.web.views.periods import PERIODS, ask_for_stats, chosen_period
 from kombu_hermes.stores.values import State
 
@@ -30,7 +30,7 @@ class Waiting:
 
 @views.get("/types")
 def page() -> str:
-    since, dashboard = chosen_period(), site()
+    since, dashboard = chosen_period(), current_dashboard()
     asked_stats = ask_for_stats(since)
     waiting = wait(dashboard.ask("waiting types", _read_waiting)) if dashboard.transport.can_browse else None
     stats = wait(asked_stats).value if asked_stats else None

@@ -6,7 +6,7 @@ from flask import Blueprint, render_template
 
 from celery_hermes.operations.deployment import Deployment
 from celery_hermes.operations.workers import worker_rows
-from celery_hermes.web.site import site, wait
+from celery_hermes.web.dashboard import current_dashboard, wait
 from kombu_hermes.errors import NotSupported
 
 views = Blueprint("workers", __name__)
@@ -14,7 +14,7 @@ views = Blueprint("workers", __name__)
 
 @views.get("/workers")
 def page() -> str:
-    return render_template("workers.html", reading=wait(site().ask("worker rows", _read)))
+    return render_template("workers.html", reading=wait(current_dashboard().ask("worker rows", _read)))
 
 
 def _read(deployment: Deployment) -> list[dict[str, Any]]:

@@ -5,11 +5,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from kombu_hermes.errors import ConfigurationError
-from kombu_hermes.stores.amqp.options import ConnectionOptions
+from kombu_hermes.stores.amqp.options import AmqpConnectionOptions
 from kombu_hermes.urls import hide_password
 
 
-def connection_settings(url: str, options: ConnectionOptions) -> dict[str, Any]:
+def connection_settings(url: str, options: AmqpConnectionOptions) -> dict[str, Any]:
     """Read the URL as kombu reads amqp://, with the same defaults."""
     try:
         parts = urlsplit(url)

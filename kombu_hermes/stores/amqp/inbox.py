@@ -20,7 +20,7 @@ _ROUTING_HEADERS = frozenset({"CC", "BCC"})
 
 
 @dataclass(slots=True)
-class Receipt:
+class AmqpReceipt:
     """The handle of a claim."""
 
     inbox: "Inbox"
@@ -58,7 +58,7 @@ class Inbox:
         claim = Claim(
             queue,
             message.body or b"",
-            Receipt(self, message.delivery_tag, source, lane, abandoned, returned_by, returns, message),
+            AmqpReceipt(self, message.delivery_tag, source, lane, abandoned, returned_by, returns, message),
             crashes=_count(headers.get(CRASHES)) + abandoned,
             redelivered=abandoned or RETURNED_BY in headers,
         )
@@ -72,13 +72,13 @@ class Inbox:
     def claims(self) -> list[Claim]:
         return list(self._held.values())
 
-    def ack(self, receipt: Receipt) -> None:
+    def ack(self, receipt: AmqpReceipt) -> None:
         held = receipt.is_open and receipt.tag in self._held
         self.forget(receipt)
         if held:
             self._channel.basic_ack(receipt.tag)
 
-    def forget(self, receipt: Receipt) -> None:
+    def forget(self, receipt: AmqpReceipt) -> None:
         if receipt.is_open:
             receipt.is_open = False
             self._held.pop(receipt.tag, None)

@@ -20,7 +20,7 @@ def _login_method(value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class ConnectionOptions(Options):
+class AmqpConnectionOptions(Options):
     #: These reach kombu's own connection, as on amqp://.
     passed_through: ClassVar[frozenset[str]] = frozenset(
         {"channel_max", "client_properties", "confirm_publish", "frame_max", "locale", "socket_settings"}
@@ -34,6 +34,6 @@ class ConnectionOptions(Options):
 
 
 @dataclass(frozen=True)
-class AmqpOptions(ConnectionOptions):
+class AmqpOptions(AmqpConnectionOptions):
     #: None is taken as true, with a warning if Python is the first to declare a queue.
     durable: bool | None = option(None, flag)

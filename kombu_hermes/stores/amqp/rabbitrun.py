@@ -10,7 +10,7 @@ from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.formats.base import Format
 from kombu_hermes.formats.rabbitrun import PubSubFormat, RabbitRunFormat
 from kombu_hermes.options import Options, option
-from kombu_hermes.stores.amqp.options import ConnectionOptions
+from kombu_hermes.stores.amqp.options import AmqpConnectionOptions
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.stores.amqp.topology import Route, Topology, explaining_406
 
@@ -35,7 +35,7 @@ def _names(value: Any) -> frozenset[str]:
 
 
 @dataclass(frozen=True)
-class RabbitRunOptions(ConnectionOptions):
+class RabbitRunOptions(AmqpConnectionOptions):
     wire_format: ClassVar[Format] = RabbitRunFormat()
 
     queue_type: str = option("classic", _queue_type)

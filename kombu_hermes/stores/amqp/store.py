@@ -13,9 +13,9 @@ from kombu_hermes.errors import NotSupported
 from kombu_hermes.options import Options
 from kombu_hermes.stores.amqp import delays
 from kombu_hermes.stores.amqp.address import connection_settings
-from kombu_hermes.stores.amqp.inbox import CRASHES, RETURNED_BY, Receipt
+from kombu_hermes.stores.amqp.inbox import CRASHES, RETURNED_BY, AmqpReceipt
 from kombu_hermes.stores.amqp.link import Link, OpenLink
-from kombu_hermes.stores.amqp.options import AmqpOptions, ConnectionOptions
+from kombu_hermes.stores.amqp.options import AmqpConnectionOptions, AmqpOptions
 from kombu_hermes.stores.amqp.publisher import Entry, Publisher
 from kombu_hermes.stores.amqp.refusals import refuses_transient_queue
 from kombu_hermes.stores.amqp.topology import Topology, check_name
@@ -36,7 +36,7 @@ class AmqpStore(Store):
     batch_size: ClassVar[int] = 1
 
     def __init__(self, url: str, options: Options) -> None:
-        assert isinstance(options, ConnectionOptions)
+        assert isinstance(options, AmqpConnectionOptions)
         self._options = options
         self.settings = connection_settings(url, options)
         self.topology = self._topology_for(options)
@@ -179,7 +179,7 @@ class AmqpStore(Store):
 
     def returned_copy(self, claim: Claim, *, crashed: bool) -> amqp.Message:
         """The message as it came, so that a stock worker can still read it, with the count of its crashes."""
-        receipt: Receipt = claim.handle
+        receipt: AmqpReceipt = claim.handle
         properties = receipt.properties()
         properties["application_headers"] |= {CRASHES: claim.crashes + crashed, RETURNED_BY: self._name}
         return amqp.Message(receipt.message.body or b"", **properties)
@@ -189,7 +189,7 @@ class AmqpStore(Store):
 
         Never twice in a row: a paused RabbitRun worker requeues all that it gets, and would get each copy.
         """
-        receipt: Receipt = claim.handle
+        receipt: AmqpReceipt = claim.handle
         return receipt.abandoned and receipt.returned_by != self._name
 
     def fail(self, claim: Claim, failure: Failure) -> None:
@@ -211,7 +211,7 @@ class AmqpStore(Store):
         self._move(claim, publish)
 
     def _move(self, claim: Claim, publish: Callable[[Publisher], None]) -> None:
-        receipt: Receipt = claim.handle
+        receipt: AmqpReceipt = claim.handle
 
         def move(opened: OpenLink) -> None:
             if receipt.is_open:

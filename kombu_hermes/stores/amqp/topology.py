@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import amqp
 
 from kombu_hermes.errors import StoreError
-from kombu_hermes.stores.amqp.options import ConnectionOptions
+from kombu_hermes.stores.amqp.options import AmqpConnectionOptions
 from kombu_hermes.stores.amqp.refusals import refuses_transient_queue, transient_queue_error
 
 #: AMQP allows 255 bytes, and the longest suffix that we add has 21.
@@ -42,7 +42,7 @@ def explaining_406(name: str, advice: str) -> Iterator[None]:
 class Topology:
     """Hermes's LazyRabbitMqDriver: a queue with no arguments, reached through the default exchange."""
 
-    def __init__(self, options: ConnectionOptions, *, durable: bool | None = True) -> None:
+    def __init__(self, options: AmqpConnectionOptions, *, durable: bool | None = True) -> None:
         self._options = options
         self._durable = durable is not False
         #: Nobody has said how PHP declares its queues.

@@ -36,7 +36,7 @@ class TooLarge(StoreError, SerializeError):
     """The broker takes no record of this size."""
 
 
-class Client:
+class KafkaClient:
     """A librdkafka client, with the last fault of its connections."""
 
     def __init__(self, kind: str, settings: dict[str, Any]) -> None:
@@ -93,7 +93,7 @@ class Clients:
         self._options = options
         self._given = {**options.kafka_config, "bootstrap.servers": found[1]}
 
-    def producer(self) -> Client:
+    def producer(self) -> KafkaClient:
         defaults = {
             "linger.ms": 0,
             "max.in.flight.requests.per.connection": 1,  # A retry then keeps the order.
@@ -101,9 +101,9 @@ class Clients:
         }
         if "delivery.timeout.ms" not in self._given:  # This is another name for the same setting.
             defaults["message.timeout.ms"] = int(TIMEOUT_SECONDS * 1000)
-        return Client("Producer", defaults | self._given)
+        return KafkaClient("Producer", defaults | self._given)
 
-    def consumer(self, group: str) -> Client:
+    def consumer(self, group: str) -> KafkaClient:
         defaults = {
             "auto.offset.reset": "earliest",
             "fetch.wait.max.ms": int(self._options.polling_interval * 1000),
@@ -121,10 +121,10 @@ class Clients:
         }
         if group != self._options.group_id:  # What waits in a topic of our own must never be skipped.
             fixed["auto.offset.reset"] = "earliest"
-        return Client("Consumer", defaults | self._given | fixed)
+        return KafkaClient("Consumer", defaults | self._given | fixed)
 
 
-_clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
+_clients: "weakref.WeakSet[KafkaClient]" = weakref.WeakSet()
 
 
 def _keep_inherited_clients() -> None:

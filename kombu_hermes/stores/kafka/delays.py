@@ -14,7 +14,7 @@ from kombu_hermes.errors import StoreError
 from kombu_hermes.stores.kafka.clients import TooLarge
 from kombu_hermes.stores.kafka.loop import Loop
 from kombu_hermes.stores.kafka.member import Member, Taken
-from kombu_hermes.stores.kafka.producer import Outgoing, Producer
+from kombu_hermes.stores.kafka.producer import KafkaProducer, OutgoingRecord
 from kombu_hermes.stores.kafka.progress import Record
 from kombu_hermes.stores.kafka.topics import delay_topic
 
@@ -27,7 +27,7 @@ _STEP_SECONDS = 0.1
 _BATCH = 200
 
 
-def waits_of(producer: Producer, queue: str) -> tuple[int, ...]:
+def waits_of(producer: KafkaProducer, queue: str) -> tuple[int, ...]:
     """How long each partition holds a record. Raises StoreError if the delay topic will not do."""
     topic = delay_topic(queue)
     count = producer.partition_count(topic, at_least=LEAST_PARTITIONS)
@@ -39,15 +39,17 @@ def waits_of(producer: Producer, queue: str) -> tuple[int, ...]:
     return _WAITS[:count]
 
 
-def route(producer: Producer, queue: str, key: bytes | None, value: bytes, due: float | None) -> Outgoing:
+def route(
+    producer: KafkaProducer, queue: str, key: bytes | None, value: bytes, due: float | None
+) -> OutgoingRecord:
     """The record for the queue's own topic if it is due, and otherwise for its delay topic."""
     now = time.time()
     if due is None or due <= now:
-        return Outgoing(queue, key, value)
+        return OutgoingRecord(queue, key, value)
     waits = waits_of(producer, queue)
     partition = sum(wait <= due - now for wait in waits[1:])
     header = json.dumps({"v": 1, "due": due, "until": min(due, now + waits[partition])})
-    return Outgoing(delay_topic(queue), key, value, {HEADER: header.encode()}, partition)
+    return OutgoingRecord(delay_topic(queue), key, value, {HEADER: header.encode()}, partition)
 
 
 def _time(record: Record, name: str) -> float:
@@ -63,7 +65,7 @@ class Mover:
     """Moves one queue's delayed records on. It writes and then commits, so a crash can repeat one."""
 
     def __init__(
-        self, member: Member, producer: Producer, queue: str, fail: Callable[[Record, str], None]
+        self, member: Member, producer: KafkaProducer, queue: str, fail: Callable[[Record, str], None]
     ) -> None:
         self._member = member
         self._producer = producer

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from kombu_hermes.stores.kafka.clients import TIMEOUT_SECONDS, Client, Clients, TopicMissing
+from kombu_hermes.stores.kafka.clients import TIMEOUT_SECONDS, Clients, KafkaClient, TopicMissing
 from kombu_hermes.stores.kafka.progress import Progress
 
 #: A consumer must name a group, though it asks nothing about it.
@@ -16,7 +16,7 @@ class Lookups:
 
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._consumers: dict[tuple[int, str], Client] = {}
+        self._consumers: dict[tuple[int, str], KafkaClient] = {}
 
     def partitions(self, topic: str, group: str = _NO_GROUP) -> list[int]:
         """Raises TopicMissing."""
@@ -59,7 +59,7 @@ class Lookups:
                 client.api.close()
 
     @contextlib.contextmanager
-    def _asking(self, group: str, topic: str) -> Iterator[Client]:
+    def _asking(self, group: str, topic: str) -> Iterator[KafkaClient]:
         key = os.getpid(), group
         client = self._consumers.get(key) or self._consumers.setdefault(key, self._clients.consumer(group))
         with client.translating(topic):

@@ -9,7 +9,7 @@ from typing import Any
 
 from kombu_hermes import native
 from kombu_hermes.errors import StoreError
-from kombu_hermes.stores.kafka.clients import TIMEOUT_SECONDS, Client, logger
+from kombu_hermes.stores.kafka.clients import TIMEOUT_SECONDS, KafkaClient, logger
 from kombu_hermes.stores.kafka.options import KafkaOptions
 from kombu_hermes.stores.kafka.progress import Progress, Record
 
@@ -44,7 +44,7 @@ class Taken:
 class Member:
     """One thread polls, commits and closes. Any thread may call the other methods, which do no I/O."""
 
-    def __init__(self, client: Client, topic: str, options: KafkaOptions) -> None:
+    def __init__(self, client: KafkaClient, topic: str, options: KafkaOptions) -> None:
         self._client = client
         self._topic = topic
         self._window = options.max_uncommitted

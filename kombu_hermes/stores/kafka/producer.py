@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kombu_hermes.stores.kafka.clients import TIMEOUT_SECONDS, Client, Clients, TopicMissing
+from kombu_hermes.stores.kafka.clients import TIMEOUT_SECONDS, Clients, KafkaClient, TopicMissing
 
 _BATCH = 1000
 #: A broker that creates topics on first use calls them missing for a moment.
@@ -15,7 +15,7 @@ _PAUSES_FOR_CREATION = (0.1, 0.5)
 
 
 @dataclass(slots=True)
-class Outgoing:
+class OutgoingRecord:
     """A record on its way to a topic."""
 
     topic: str
@@ -25,12 +25,12 @@ class Outgoing:
     partition: int = -1  # librdkafka picks one by the key, as it does for PHP.
 
 
-class Producer:
+class KafkaProducer:
     """Safe from any thread or greenlet, and after a fork."""
 
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._by_process: dict[int, Client] = {}
+        self._by_process: dict[int, KafkaClient] = {}
         self._partition_counts: dict[str, int] = {}
 
     def metadata(self, topic: str | None = None) -> Any:
@@ -56,7 +56,9 @@ class Producer:
             time.sleep(pauses.pop(0))
         return self._partition_counts[topic]
 
-    def send(self, records: Sequence[Outgoing], on_stored: Callable[[int], None] = lambda _: None) -> None:
+    def send(
+        self, records: Sequence[OutgoingRecord], on_stored: Callable[[int], None] = lambda _: None
+    ) -> None:
         """``on_stored`` gets the index of each acknowledged record. Then the first refusal is raised."""
         for topic in {each.topic for each in records}:
             self.partition_count(topic)
@@ -76,7 +78,7 @@ class Producer:
                     self.close()
                 raise client.translate(error, topic)
 
-    def _send_batch(self, client: Client, records: Sequence[Outgoing]) -> dict[int, Any]:
+    def _send_batch(self, client: KafkaClient, records: Sequence[OutgoingRecord]) -> dict[int, Any]:
         """Each record's error, or None. librdkafka reports on every record within message.timeout.ms."""
         outcomes: dict[int, Any] = {}
 
@@ -109,12 +111,12 @@ class Producer:
     def close(self) -> None:
         self._by_process.pop(os.getpid(), None)
 
-    def _client(self) -> Client:
+    def _client(self) -> KafkaClient:
         pid = os.getpid()
         return self._by_process.get(pid) or self._by_process.setdefault(pid, self._clients.producer())
 
 
-def _wait(client: Client) -> None:
+def _wait(client: KafkaClient) -> None:
     """The wait is short, since another thread may get our report, and other greenlets need a turn."""
     if not client.api.poll(0.001):
         time.sleep(0)

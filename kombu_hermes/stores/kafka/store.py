@@ -16,10 +16,10 @@ from kombu_hermes.stores.kafka.clients import TIMEOUT_SECONDS, Clients, TooLarge
 from kombu_hermes.stores.kafka.lookups import Lookups
 from kombu_hermes.stores.kafka.member import Taken
 from kombu_hermes.stores.kafka.options import KafkaOptions
-from kombu_hermes.stores.kafka.producer import Outgoing, Producer
+from kombu_hermes.stores.kafka.producer import KafkaProducer, OutgoingRecord
 from kombu_hermes.stores.kafka.reader import Reader
 from kombu_hermes.stores.kafka.subscriptions import Subscriptions
-from kombu_hermes.stores.kafka.writer import Writer
+from kombu_hermes.stores.kafka.writer import RecordWriter
 from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item, failed_queue
 
 
@@ -52,9 +52,9 @@ class KafkaStore(Store):
             topics.checked(queue)
         self._options = options
         clients = Clients(url, options)
-        self._producer = Producer(clients)
+        self._producer = KafkaProducer(clients)
         self._lookups = Lookups(clients)
-        self._writer = Writer(self._producer, options)
+        self._writer = RecordWriter(self._producer, options)
         self._subscriptions = Subscriptions(clients, self._producer, self._writer, options)
         weakref.finalize(self, self._subscriptions.close)  # Or a store left open would keep its partitions.
 
@@ -208,7 +208,7 @@ class KafkaStore(Store):
 
     def forward(self, claim: Claim, queue: str) -> None:
         if claim.handle.is_held:
-            self._producer.send([Outgoing(topics.checked(queue), _key(claim), claim.body)])
+            self._producer.send([OutgoingRecord(topics.checked(queue), _key(claim), claim.body)])
             self.ack(claim)
 
     def replace(self, claim: Claim, copies: Sequence[Copy]) -> None:

@@ -9,9 +9,9 @@ from kombu_hermes.stores.kafka.clients import Clients
 from kombu_hermes.stores.kafka.delays import Mover, waits_of
 from kombu_hermes.stores.kafka.member import Member
 from kombu_hermes.stores.kafka.options import KafkaOptions
-from kombu_hermes.stores.kafka.producer import Producer
+from kombu_hermes.stores.kafka.producer import KafkaProducer
 from kombu_hermes.stores.kafka.reader import Reader
-from kombu_hermes.stores.kafka.writer import Writer
+from kombu_hermes.stores.kafka.writer import RecordWriter
 from kombu_hermes.stores.values import Failure, failed_queue
 
 _CLOSE_SECONDS = 8.0
@@ -20,7 +20,9 @@ _CLOSE_SECONDS = 8.0
 class Subscriptions:
     """Only the consuming thread calls this, until ``close``."""
 
-    def __init__(self, clients: Clients, producer: Producer, writer: Writer, options: KafkaOptions) -> None:
+    def __init__(
+        self, clients: Clients, producer: KafkaProducer, writer: RecordWriter, options: KafkaOptions
+    ) -> None:
         self._clients = clients
         self._producer = producer
         self._writer = writer

@@ -7,7 +7,7 @@ from kombu_hermes.message import Message
 from kombu_hermes.stores.kafka import delays, topics
 from kombu_hermes.stores.kafka.clients import TooLarge, logger
 from kombu_hermes.stores.kafka.options import KafkaOptions
-from kombu_hermes.stores.kafka.producer import Outgoing, Producer
+from kombu_hermes.stores.kafka.producer import KafkaProducer, OutgoingRecord
 from kombu_hermes.stores.values import Failure, Item, failed_queue
 
 #: ``Failure.to_bytes()``, on a record in a failed topic.
@@ -15,10 +15,10 @@ FAILURE_HEADER = "hermes-failure"
 _LONGEST_TEXT = 4000
 
 
-class Writer:
+class RecordWriter:
     """Gives each record its key, its topic and its headers."""
 
-    def __init__(self, producer: Producer, options: KafkaOptions) -> None:
+    def __init__(self, producer: KafkaProducer, options: KafkaOptions) -> None:
         self._producer = producer
         self._options = options
 
@@ -33,7 +33,7 @@ class Writer:
         message = self.message_in(queue, body)
         return message.id.encode(errors="replace") if message else None
 
-    def record(self, queue: str, item: Item) -> Outgoing:
+    def record(self, queue: str, item: Item) -> OutgoingRecord:
         key = self.key_of(topics.checked(queue), item.body)
         return delays.route(self._producer, queue, key, item.body, item.execute_at)
 
@@ -46,9 +46,9 @@ class Writer:
         )
         topic = failed_queue(topics.checked(queue))
         try:
-            self._producer.send([Outgoing(topic, key, body, {FAILURE_HEADER: brief.to_bytes()})])
+            self._producer.send([OutgoingRecord(topic, key, body, {FAILURE_HEADER: brief.to_bytes()})])
         except TooLarge:
-            self._producer.send([Outgoing(topic, key, body)])
+            self._producer.send([OutgoingRecord(topic, key, body)])
             logger.warning(
                 "A record (%s) is in %r without its reason: %s", fingerprint(body), topic, brief.reason
             )

@@ -10,7 +10,7 @@ from kombu_hermes.stores.laravel.failures import Failures
 from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.laravel_app.unique import UniqueLocks
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 from kombu_hermes.stores.redis.pages import follow, list_pages
 from kombu_hermes.stores.values import Claim, Failure, State, Stored
 
@@ -20,7 +20,7 @@ class LaravelBrowser(Browser):
 
     def __init__(
         self,
-        client: Client,
+        client: RedisClient,
         keys: KeyMap,
         private: Browser,
         locks: UniqueLocks,

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from kombu_hermes.stores.checks import Finding
 from kombu_hermes.stores.laravel.options import LaravelOptions
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 
 #: Only Horizon's own processes write this key.
 _MASTERS = "masters"
 _MOST_PAGES = 20
 
 
-def check_horizon(client: Client, options: LaravelOptions) -> Iterator[Finding]:
+def check_horizon(client: RedisClient, options: LaravelOptions) -> Iterator[Finding]:
     if options.horizon_prefix and client.call(b"EXISTS", options.horizon_prefix + _MASTERS):
         return
     cursor = b"0"

@@ -8,7 +8,7 @@ from kombu_hermes.errors import StoreError, StoreUnavailable
 from kombu_hermes.stores.laravel import steps
 from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 from kombu_hermes.stores.values import Failure, State, Stored
 
 if TYPE_CHECKING:
@@ -22,7 +22,9 @@ _START = b"0"
 class Failures:
     """Horizon's retry pushes a new job and deletes nothing, so this looks for such retries."""
 
-    def __init__(self, client: Client, keys: KeyMap, table: "FailedTable | None", horizon: Horizon) -> None:
+    def __init__(
+        self, client: RedisClient, keys: KeyMap, table: "FailedTable | None", horizon: Horizon
+    ) -> None:
         self._client = client
         self._keys = keys
         self._horizon = horizon

@@ -14,7 +14,7 @@ from kombu_hermes.stores.laravel import steps
 from kombu_hermes.stores.laravel.keys import KeyMap
 from kombu_hermes.stores.laravel.options import LaravelOptions
 from kombu_hermes.stores.laravel_app import exception_text
-from kombu_hermes.stores.redis.client import Client, decode
+from kombu_hermes.stores.redis.client import RedisClient, decode
 from kombu_hermes.stores.redis.scripts import Script
 from kombu_hermes.stores.redis.writes import in_chunks
 from kombu_hermes.stores.values import Claim, Failure, State, Stored
@@ -29,7 +29,7 @@ _Job = tuple[bytes, dict[str, Any]]
 class Horizon:
     """Does nothing without ``horizon_prefix``. A record that cannot be written never holds up its job."""
 
-    def __init__(self, client: Client, keys: KeyMap, options: LaravelOptions) -> None:
+    def __init__(self, client: RedisClient, keys: KeyMap, options: LaravelOptions) -> None:
         self._client = client
         self._keys = keys
         self._options = options

@@ -15,7 +15,7 @@ def is_queue_name(name: str) -> bool:
     return not _COMPANION.search(name)
 
 
-class QueueKeys(NamedTuple):
+class LaravelQueueKeys(NamedTuple):
     """Every script takes these, in this order."""
 
     ready: bytes  # ``queues:<name>``. List of jobs, the next at its head.
@@ -36,14 +36,14 @@ class KeyMap:
         #: Set of the names of declared queues. Laravel's exist only while they hold something.
         self.declared = encode(f"{prefix}{_OURS}queues")
 
-    def of(self, queue: str) -> QueueKeys:
+    def of(self, queue: str) -> LaravelQueueKeys:
         if not is_queue_name(queue):
             raise ConfigurationError(
                 f"{queue!r:.200} cannot name a queue: Laravel has another use for that key"
             )
         ready = self._laravels + queue
         companions = (f"{ready}:{role}" for role in ("delayed", "reserved", "notify"))
-        return QueueKeys(*map(encode, (ready, *companions, *(start + queue for start in self._ours))))
+        return LaravelQueueKeys(*map(encode, (ready, *companions, *(start + queue for start in self._ours))))
 
     def in_horizon(self, queue: str) -> bytes:
         """Hash: the id of a failure that we gave Horizon, to the place where we keep it. See failures.py."""

@@ -4,7 +4,7 @@ from kombu_hermes.stores.base import Lines
 from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap
-from kombu_hermes.stores.redis.client import Client, decode, encode
+from kombu_hermes.stores.redis.client import RedisClient, decode, encode
 from kombu_hermes.stores.redis.lines import TicketLines, bounds, new_ticket, order_of
 from kombu_hermes.stores.values import Claim
 
@@ -12,7 +12,7 @@ from kombu_hermes.stores.values import Claim
 class SharedLines(TicketLines):
     """The lines of Laravel's own queues. A job that leaves one goes to the head of Laravel's list."""
 
-    def __init__(self, client: Client, keys: KeyMap, horizon: Horizon) -> None:
+    def __init__(self, client: RedisClient, keys: KeyMap, horizon: Horizon) -> None:
         super().__init__(client, lambda queue: keys.of(queue).lines)
         self._keys = keys
         self._horizon = horizon
@@ -47,7 +47,7 @@ class SharedLines(TicketLines):
 class LaravelLines(Lines):
     """Passes each call to the layout that holds the queue."""
 
-    def __init__(self, client: Client, keys: KeyMap, private: Lines, horizon: Horizon) -> None:
+    def __init__(self, client: RedisClient, keys: KeyMap, private: Lines, horizon: Horizon) -> None:
         self._options = client.options
         self._shared = SharedLines(client, keys, horizon)
         self._private = private

@@ -8,7 +8,7 @@ from kombu_hermes.stores.laravel import marks, reservations, steps
 from kombu_hermes.stores.laravel.failures import IN_HASH, Failures
 from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap, is_queue_name
-from kombu_hermes.stores.redis.client import Argument, Client, decode
+from kombu_hermes.stores.redis.client import Argument, RedisClient, decode
 from kombu_hermes.stores.redis.scripts import repeat_briefly
 from kombu_hermes.stores.redis.waker import Waker
 from kombu_hermes.stores.redis.writes import Write, in_chunks, write_one
@@ -22,7 +22,7 @@ class LaravelQueues:
     """
 
     def __init__(
-        self, client: Client, waker: Waker, keys: KeyMap, failures: Failures, horizon: Horizon
+        self, client: RedisClient, waker: Waker, keys: KeyMap, failures: Failures, horizon: Horizon
     ) -> None:
         self._failures = failures
         self._table = failures.table

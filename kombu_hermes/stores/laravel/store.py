@@ -24,7 +24,7 @@ from kombu_hermes.stores.laravel_app.signals import RestartSignal, paused_by_art
 from kombu_hermes.stores.laravel_app.unique import UniqueLocks
 from kombu_hermes.stores.redis.checks.server import EMPTY_NOTE, checks
 from kombu_hermes.stores.redis.checks.strays import prefix_advice
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 from kombu_hermes.stores.redis.store import RedisStore
 from kombu_hermes.stores.redis.waker import Waker
 from kombu_hermes.stores.redis.writes import write_many
@@ -43,8 +43,8 @@ class LaravelStore(Store):
 
     def __init__(self, url: str, options: LaravelOptions) -> None:
         self._options = options
-        self._client = Client(url, options)
-        self._cache = Client(url, dataclasses.replace(options, virtual_host=options.cache_db))
+        self._client = RedisClient(url, options)
+        self._cache = RedisClient(url, dataclasses.replace(options, virtual_host=options.cache_db))
         self._table = table = _open_table(options)
         caches: list[Cache] = [RedisCache(self._client, self._cache), *([table.cache] if table else [])]
         self._caches = [cache for cache in caches if options.cache_store in (None, cache.name)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kombu_hermes.stores.laravel_app.cache import Cache
-from kombu_hermes.stores.redis.client import Client, decode
+from kombu_hermes.stores.redis.client import RedisClient, decode
 
 _FREE = b"if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 
@@ -14,7 +14,7 @@ class RedisCache(Cache):
 
     name = "redis"
 
-    def __init__(self, default: Client, values: Client) -> None:
+    def __init__(self, default: RedisClient, values: RedisClient) -> None:
         self._values = values
         self._lock_homes = (default, values)
         self._prefix = default.options.global_keyprefix

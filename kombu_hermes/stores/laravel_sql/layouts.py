@@ -22,7 +22,7 @@ _MOST_ATTEMPTS = 255
 _ADDED_ATTEMPTS = re.compile(rb', "attempts":\d{1,10}(?=\}\Z)')
 
 
-class Layout(ABC):
+class TableLayout(ABC):
     """A table with the columns id, queue, payload, attempts, reserved_at and available_at."""
 
     is_shared: int
@@ -68,7 +68,7 @@ class Layout(ABC):
         """The inverse of ``body_of``."""
 
 
-class JobsLayout(Layout):
+class JobsLayout(TableLayout):
     """Laravel counts attempts in the column, and the format reads them from the body."""
 
     is_shared, per_second, now = 1, 1, SECONDS
@@ -112,7 +112,7 @@ class JobsLayout(Layout):
         return body[: found.start()] + b"}" if found else body
 
 
-class MessagesLayout(Layout):
+class MessagesLayout(TableLayout):
     """Our own table, with lanes and exact times."""
 
     is_shared, per_second, now = 0, 1_000_000, MICROSECONDS

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from kombu_hermes.stores.base import Lines
 from kombu_hermes.stores.laravel_app.sql.database import Database
 from kombu_hermes.stores.laravel_app.sql.pages import pages
-from kombu_hermes.stores.laravel_sql.rows import Reservation, Rows
+from kombu_hermes.stores.laravel_sql.rows import RowReservation, Rows
 from kombu_hermes.stores.laravel_sql.tables import decode, digest, encode
 from kombu_hermes.stores.values import Claim, Failure, Item, State, Stored
 
@@ -47,7 +47,7 @@ class Parked(Lines):
         return bool(self._database.run(lambda each: self._home(queue).held(each, [tuple(map(int, parts))])))
 
     def block(self, claim: Claim, line: str, order: float) -> None:
-        held: Reservation = claim.handle
+        held: RowReservation = claim.handle
         row = _row(claim.queue, claim.body, held.lane) | {"line": line, "place": round(order * 1e6)}
         row |= {"row_id": held.id, "crashes": claim.crashes}
         row |= {"attempts": held.earlier_attempts, "available_at": held.next_available_at}

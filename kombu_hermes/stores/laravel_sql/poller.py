@@ -10,7 +10,7 @@ from typing import Any
 from kombu_hermes import native
 from kombu_hermes.stores.laravel_app.sql.database import Database
 from kombu_hermes.stores.laravel_app.sql.questions import Question, ask
-from kombu_hermes.stores.laravel_sql.watcher import Watcher
+from kombu_hermes.stores.laravel_sql.watcher import TableWatcher
 
 #: The pause between polls is this while there is work, and then a tenth of the time since there was any.
 _SHORTEST_PAUSE = 0.05
@@ -28,14 +28,14 @@ class Poller:
         self._database = database
         self._interval = interval
         self._lock = native.lock()
-        self._watchers: list[weakref.ref[Watcher]] = []
+        self._watchers: list[weakref.ref[TableWatcher]] = []
         self._asked_at: dict[Question, float] = {}
         self._answers: dict[Question, Any] = {}
         self._busy_at = self._polled_at = 0.0
         self._alarm = native.lock()
         self._running: Any = None  # A lock that the thread holds until it ends.
 
-    def add(self, watcher: Watcher) -> None:
+    def add(self, watcher: TableWatcher) -> None:
         with self._lock:
             if weakref.ref(watcher) not in self._watchers:
                 self._watchers = [*self._watchers, weakref.ref(watcher)]
@@ -45,7 +45,7 @@ class Poller:
                 native.original("_thread", "start_new_thread")(self._run, (self._running,))
         self.hurry()
 
-    def remove(self, watcher: Watcher) -> None:
+    def remove(self, watcher: TableWatcher) -> None:
         """The thread ends with its last watcher."""
         with self._lock:
             had_any = bool(self._watchers)
@@ -75,7 +75,7 @@ class Poller:
             return [answers[each] for each in questions]
         return ask(database, questions)
 
-    def _live_watchers(self) -> list[Watcher]:
+    def _live_watchers(self) -> list[TableWatcher]:
         return [watcher for each in self._watchers if (watcher := each())]
 
     def _pause(self) -> float:

@@ -5,7 +5,7 @@ import dataclasses
 from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.stores.laravel_app.redis_cache import RedisCache
 from kombu_hermes.stores.laravel_sql.options import LaravelSqlOptions
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 from kombu_hermes.stores.redis.options import ConnectionOptions
 from kombu_hermes.urls import split_query
 
@@ -19,7 +19,7 @@ class OwnRedisCache(RedisCache):
             raise ConfigurationError("The option 'redis_url' must start with redis:// or rediss://")
         settings = ConnectionOptions.parse({"global_keyprefix": options.global_keyprefix}, query)
         values = dataclasses.replace(settings, virtual_host=options.cache_db)
-        self._clients = Client(address, settings), Client(address, values)
+        self._clients = RedisClient(address, settings), RedisClient(address, values)
         super().__init__(*self._clients)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from kombu_hermes.stores.laravel_app.sql.engines import can_skip_locked
 from kombu_hermes.stores.laravel_app.sql.questions import Question, clock
-from kombu_hermes.stores.laravel_sql.layouts import Layout
+from kombu_hermes.stores.laravel_sql.layouts import TableLayout
 from kombu_hermes.stores.values import Claim, Item
 
 #: The most that a column of attempts can hold, by its type. One more would be an error for the whole batch.
@@ -19,7 +19,7 @@ _FULL_COLUMN = (255, 32767, 65535)
 
 
 @dataclass(slots=True)
-class Reservation:
+class RowReservation:
     """A claim's handle. Every change to the row is guarded by ``key``.
 
     A row has no owner, but whoever takes it adds an attempt. We give that attempt back when we return a row
@@ -46,7 +46,7 @@ class Reservation:
 class Rows:
     """One table of waiting and reserved messages."""
 
-    def __init__(self, layout: Layout, returns: sa.Table, visibility_timeout: float) -> None:
+    def __init__(self, layout: TableLayout, returns: sa.Table, visibility_timeout: float) -> None:
         self.layout = layout
         self.table = table = layout.table
         self._returns = returns
@@ -103,7 +103,7 @@ class Rows:
 
     def release(self, connection: sa.Connection, claim: Claim, crashed: bool) -> None:
         """The row keeps its place in the queue. Only a crash costs an attempt."""
-        held: Reservation = claim.handle
+        held: RowReservation = claim.handle
         attempts = held.attempts if crashed else held.earlier_attempts
         statement = self.table.update().where(self._is_held)
         statement = statement.values(reserved_at=None, attempts=attempts, available_at=held.next_available_at)
@@ -152,7 +152,7 @@ class Rows:
         for row in rows:
             has_lapsed = row.reserved_at is not None
             crashes = (row.crashes or 0) + has_lapsed
-            held = Reservation(
+            held = RowReservation(
                 row.id, row.attempts + 1, row.available_at, row.attempts, self.layout.lane_of(row)
             )
             if row.attempts in _FULL_COLUMN:

@@ -30,7 +30,7 @@ from kombu_hermes.stores.laravel_sql.options import LaravelSqlOptions
 from kombu_hermes.stores.laravel_sql.parked import Parked
 from kombu_hermes.stores.laravel_sql.poller import Poller, shared_poller
 from kombu_hermes.stores.laravel_sql.records import SqlRecords
-from kombu_hermes.stores.laravel_sql.watcher import Watcher
+from kombu_hermes.stores.laravel_sql.watcher import TableWatcher
 from kombu_hermes.stores.values import (
     TRANSIENT_PREFIX,
     Capabilities,
@@ -82,7 +82,7 @@ class LaravelSqlStore(Store):
         self._parked = Parked(database, own.parked, homes.of, poller.stir)
         self._browser = SqlBrowser(database, homes.of, self._parked, self._failed, self._locks)
         self._acks = WaitingAcks(homes.of)
-        self._watcher = Watcher(self._acks.flush)
+        self._watcher = TableWatcher(self._acks.flush)
         self._tidy_at = 0.0
 
     @property

@@ -11,7 +11,7 @@ from kombu_hermes.stores.laravel_app.sql.questions import Question
 _read = native.original("os", "read")  # The one from eventlet would wait for data.
 
 
-class Watcher:
+class TableWatcher:
     """A queue that was found empty is quiet, and no claim looks at it until it is stirred."""
 
     def __init__(self, flush: Callable[[Database], None]) -> None:

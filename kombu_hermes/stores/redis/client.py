@@ -78,7 +78,7 @@ def evaluate(connection: AbstractConnection, script: Script, keys: Command, argu
         return connection.read_response()
 
 
-class Client:
+class RedisClient:
     """Safe from any thread or greenlet, and after a fork: each call has a connection to itself.
 
     A connection may have died while it lay idle. The call is then sent once more, on a new one, so Redis

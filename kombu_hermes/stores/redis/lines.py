@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from kombu_hermes.stores.base import Lines
 from kombu_hermes.stores.redis import steps
-from kombu_hermes.stores.redis.client import Client, decode, encode
+from kombu_hermes.stores.redis.client import RedisClient, decode, encode
 from kombu_hermes.stores.redis.entries import shared_place
 from kombu_hermes.stores.values import Claim
 
@@ -35,7 +35,7 @@ def _microseconds(order: float) -> int:
 class TicketLines(Lines):
     """The questions that the tickets alone answer. Each store adds its own way in and out."""
 
-    def __init__(self, client: Client, tickets_key: Callable[[str], bytes]) -> None:
+    def __init__(self, client: RedisClient, tickets_key: Callable[[str], bytes]) -> None:
         self._client = client
         self._tickets_key = tickets_key
 

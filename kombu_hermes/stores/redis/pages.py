@@ -7,7 +7,7 @@ by the bytes of the last.
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kombu_hermes.stores.redis.client import Argument, Client
+from kombu_hermes.stores.redis.client import Argument, RedisClient
 from kombu_hermes.stores.redis.scripts import MOST_BYTES, Script
 
 _LONGEST_PAGE = 1000
@@ -26,7 +26,7 @@ def follow(fetch: Callable[[bytes, int], Any]) -> Iterator[Any]:
         count = _next_count(count, size[0] if size else sum(map(len, page)))
 
 
-def list_pages(client: Client, key: bytes) -> Iterator[list[bytes]]:
+def list_pages(client: RedisClient, key: bytes) -> Iterator[list[bytes]]:
     """Misses no body that stays in the list, whatever leaves it meanwhile."""
     resume: tuple[Argument, ...] = ()
     # Counted first, so that a busy producer cannot keep the scan going for ever.

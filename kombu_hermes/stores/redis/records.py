@@ -1,7 +1,7 @@
 """Records: one hash for each table."""
 
 from kombu_hermes.stores.base import Records
-from kombu_hermes.stores.redis.client import Client, decode
+from kombu_hermes.stores.redis.client import RedisClient, decode
 from kombu_hermes.stores.redis.keys import records_key
 from kombu_hermes.stores.redis.scripts import Script
 
@@ -10,7 +10,7 @@ _SWAP = Script.load(__package__, "swap_record")
 
 
 class RedisRecords(Records):
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: RedisClient) -> None:
         self._client = client
 
     def _key(self, table: str) -> bytes:

@@ -2,15 +2,15 @@
 
 from kombu_hermes.errors import SerializeError
 from kombu_hermes.options import Options
-from kombu_hermes.stores.redis.client import Client, Command, decode
+from kombu_hermes.stores.redis.client import Command, RedisClient, decode
 from kombu_hermes.stores.redis.errors import WrongType
 
 
-def kind_of(client: Client, key: str | bytes) -> str:
+def kind_of(client: RedisClient, key: str | bytes) -> str:
     return decode(client.call(b"TYPE", key))
 
 
-def sample(client: Client, key: str | bytes, kind: str, count: int) -> list[bytes]:
+def sample(client: RedisClient, key: str | bytes, kind: str, count: int) -> list[bytes]:
     """Up to ``count`` members, if the key is a set, a sorted set or a list, and of this kind."""
     commands: dict[str, Command] = {
         "set": (b"SRANDMEMBER", key, count),
@@ -33,5 +33,5 @@ def is_message(options: Options, body: bytes) -> bool:
     return True
 
 
-def holds_messages(client: Client, key: str | bytes, kind: str) -> bool:
+def holds_messages(client: RedisClient, key: str | bytes, kind: str) -> bool:
     return any(is_message(client.options, body) for body in sample(client, key, kind, 3))

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from kombu_hermes.stores.base import ShutdownSignal
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 from kombu_hermes.stores.redis.keys import shutdown_key
 from kombu_hermes.stores.shutdown import is_due, parse_stamp, stamp
 
 
 class KeySignal(ShutdownSignal):
-    def __init__(self, client: Client, name: str | None) -> None:
+    def __init__(self, client: RedisClient, name: str | None) -> None:
         self._client = client
         self._key = shutdown_key(client.options, name)
 

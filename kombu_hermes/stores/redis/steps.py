@@ -6,7 +6,7 @@ from typing import Any
 
 from kombu_hermes.errors import StoreError
 from kombu_hermes.options import DEFAULT_PRIORITY
-from kombu_hermes.stores.redis.client import Argument, Client, Command, decode, encode
+from kombu_hermes.stores.redis.client import Argument, Command, RedisClient, decode, encode
 from kombu_hermes.stores.redis.errors import NewRoute, WrongType
 from kombu_hermes.stores.redis.keys import CommonKeys, QueueKeys, common_keys, queue_keys
 from kombu_hermes.stores.redis.layouts import advice_for
@@ -54,7 +54,7 @@ _HASHES = ("blocked", "claims", "crashes", "failed", "reasons", "routes")
 class Steps:
     """Gives each script the keys and the leading arguments that common.lua expects."""
 
-    def __init__(self, client: Client, options: RedisOptions) -> None:
+    def __init__(self, client: RedisClient, options: RedisOptions) -> None:
         self.client = client
         self.options = options
         self.common = common_keys(options)

@@ -13,7 +13,7 @@ from kombu_hermes.stores.redis import steps
 from kombu_hermes.stores.redis.browser import RedisBrowser
 from kombu_hermes.stores.redis.checks import hermes
 from kombu_hermes.stores.redis.checks.server import EMPTY_NOTE
-from kombu_hermes.stores.redis.client import Client, decode
+from kombu_hermes.stores.redis.client import RedisClient, decode
 from kombu_hermes.stores.redis.entries import (
     SHARED_LANE,
     moment_of,
@@ -43,11 +43,11 @@ class RedisStore(Store):
     batch_size: ClassVar[int] = 256
 
     def __init__(
-        self, url: str, options: Options, client: Client | None = None, waker: Waker | None = None
+        self, url: str, options: Options, client: RedisClient | None = None, waker: Waker | None = None
     ) -> None:
         """A store that keeps some of its queues here passes its own client and waker."""
         self._options = cast(RedisOptions, options)
-        self._client = client or Client(url, self._options)
+        self._client = client or RedisClient(url, self._options)
         self._waker = waker or Waker(self._client)
         self._steps = steps.Steps(self._client, self._options)
         self._producer = Producer(self._steps)

@@ -16,7 +16,7 @@ import redis
 
 from kombu_hermes import native
 from kombu_hermes.errors import StoreUnavailable
-from kombu_hermes.stores.redis.client import Client, Command, evaluate
+from kombu_hermes.stores.redis.client import Command, RedisClient, evaluate
 from kombu_hermes.stores.redis.errors import translate
 from kombu_hermes.stores.redis.presence import channel_of, new_holder
 from kombu_hermes.stores.redis.scripts import HORIZON, Script
@@ -54,7 +54,7 @@ class Waker:
             waker.rest(queues, seconds until the next one is due, found=whether it took any)
     """
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: RedisClient) -> None:
         self._client = client
         self._watches: dict[str, _Watch] = {}
         self._queues_by_key: dict[bytes, str] = {}

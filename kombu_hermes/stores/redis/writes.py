@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from kombu_hermes.errors import StoreError
-from kombu_hermes.stores.redis.client import Argument, Client, Command
+from kombu_hermes.stores.redis.client import Argument, Command, RedisClient
 from kombu_hermes.stores.redis.scripts import MOST_BYTES, Script
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def in_chunks(values: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list
         yield chunk
 
 
-def write_one(client: Client, write: Write) -> None:
+def write_one(client: RedisClient, write: Write) -> None:
     head, tail, _, script, listing = write
     if script:
         end = int(head[0]) + 1
@@ -53,7 +53,7 @@ def write_one(client: Client, write: Write) -> None:
         client.pipeline((listing, head + tail) if listing else (head + tail,))
 
 
-def write_many(client: Client, writes: Iterable[Write], on_stored: Callable[[int], None]) -> None:
+def write_many(client: RedisClient, writes: Iterable[Write], on_stored: Callable[[int], None]) -> None:
     """One round trip for each chunk. A refusal is raised once the rest of its chunk has been reported."""
     start = 0
     for chunk in in_chunks(writes, lambda write: write.size):

@@ -25,7 +25,7 @@ class PurgeInProgress(StoreError):
     """The queue was purged within the last minute, and SQS allows no second purge yet."""
 
 
-class Client:
+class SqsClient:
     """One boto3 client for each process."""
 
     def __init__(self, url: str, options: SqsOptions) -> None:

@@ -21,7 +21,7 @@ HOLD_SECONDS = 2.0
 DRY_SECONDS = 0.2
 
 
-class Poller:
+class SqsPoller:
     def __init__(self, queue: str, messages: Messages, options: SqsOptions, bell: Bell) -> None:
         self._queue = queue
         self._messages = messages

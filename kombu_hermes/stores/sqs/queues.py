@@ -6,7 +6,7 @@ from typing import Any
 
 from kombu_hermes.errors import NotSupported, StoreError
 from kombu_hermes.stores.sqs import limits
-from kombu_hermes.stores.sqs.client import AccessDenied, Client, QueueMissing
+from kombu_hermes.stores.sqs.client import AccessDenied, QueueMissing, SqsClient
 from kombu_hermes.stores.sqs.options import SqsOptions
 from kombu_hermes.stores.values import FAILED_SUFFIX, TRANSIENT_PREFIX, failed_queue
 
@@ -17,7 +17,7 @@ NEW_QUEUE_SECONDS = 1.0
 class Queues:
     """A ``queue`` is what callers say. A ``name`` is what SQS calls it, prefix included."""
 
-    def __init__(self, client: Client, options: SqsOptions) -> None:
+    def __init__(self, client: SqsClient, options: SqsOptions) -> None:
         self._client = client
         self._prefix = options.queue_name_prefix
         self._predefined = options.predefined_queues

@@ -10,10 +10,10 @@ from kombu_hermes.options import Options
 from kombu_hermes.stores.base import ShutdownSignal, Store
 from kombu_hermes.stores.bell import Bell
 from kombu_hermes.stores.sqs import batches, expiry, limits, purging
-from kombu_hermes.stores.sqs.client import AccessDenied, Client, QueueMissing
+from kombu_hermes.stores.sqs.client import AccessDenied, QueueMissing, SqsClient
 from kombu_hermes.stores.sqs.messages import Messages, send_request
 from kombu_hermes.stores.sqs.options import SqsOptions
-from kombu_hermes.stores.sqs.poller import Poller
+from kombu_hermes.stores.sqs.poller import SqsPoller
 from kombu_hermes.stores.sqs.queues import Queues
 from kombu_hermes.stores.values import Capabilities, Claim, Copy, Counts, Failure, Item
 
@@ -33,11 +33,11 @@ class SqsStore(Store):
     def __init__(self, url: str, options: Options) -> None:
         assert isinstance(options, SqsOptions)
         self._options = options
-        self._client = Client(url, options)
+        self._client = SqsClient(url, options)
         self._queues = Queues(self._client, options)
         self._messages = Messages(self._queues, options)
-        self._pollers: dict[str, Poller] = {}
-        self._stopping: list[Poller] = []
+        self._pollers: dict[str, SqsPoller] = {}
+        self._stopping: list[SqsPoller] = []
         self._bell: Bell | None = None
         self._watcher_pid: int | None = None
         for queue in options.shared_queues():
@@ -190,7 +190,7 @@ class SqsStore(Store):
         if self._bell is None:
             self._bell, self._watcher_pid = Bell(), os.getpid()
         if queue not in self._pollers:
-            self._pollers[queue] = Poller(queue, self._messages, self._options, self._bell)
+            self._pollers[queue] = SqsPoller(queue, self._messages, self._options, self._bell)
 
     def unwatch(self, queue: str) -> None:
         if self._watcher_pid == os.getpid() and (poller := self._pollers.pop(queue, None)):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from kombu_hermes.error_log import ErrorLog
-from kombu_hermes.errors import StoreError, is_passing
+from kombu_hermes.errors import StoreError, is_temporary
 from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.values import Claim
 from kombu_hermes.transport.consumer.outage import Outage
@@ -81,7 +81,7 @@ class HeldClaims:
             self._errors.log(error)
             self._refused[claim] = settlement
             # While failed needs a repair, bad messages must not fill the prefetch. Their leases run out.
-            if is_passing(error) or not isinstance(settlement, Fail):
+            if is_temporary(error) or not isinstance(settlement, Fail):
                 return
         except BaseException:  # As when gevent's time limit strikes.
             self._refused[claim] = settlement

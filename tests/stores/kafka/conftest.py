@@ -27,7 +27,7 @@ class Orders:
     def ids(self, claims):
         return [self.broker.unpack(claim).message.id for claim in claims]
 
-    def tally(self):
+    def counts_of(self):
         counts = self.store.counts("orders")
         return counts.ready, counts.delayed, counts.failed
 

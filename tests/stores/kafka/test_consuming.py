@@ -20,7 +20,7 @@ def test_only_the_lowest_unfinished_offset_is_committed_and_the_next_owner_skips
     claims = orders.take(5)
     for number in (4, 0, 2):
         orders.store.ack(claims[number])
-    wait_until(lambda: orders.tally() == (2, 0, 0))
+    wait_until(lambda: orders.counts_of() == (2, 0, 0))
     assert kafka.committed("orders").offset == 1
 
     orders.store.release(claims[3], crashed=True)
@@ -44,7 +44,7 @@ def test_what_is_taken_behind_a_slow_record_is_bounded(open_orders):
         assert orders.ids(claims) == [str(n) for n in range(start, start + 10)]
         for claim in claims:
             orders.store.ack(claim)
-    wait_until(lambda: orders.tally() == (0, 0, 0))
+    wait_until(lambda: orders.counts_of() == (0, 0, 0))
 
 
 def test_a_claim_outlasts_a_rebalance_that_leaves_its_partition_here(kafka, orders, open_orders, caplog):
@@ -113,7 +113,7 @@ def test_a_failure_that_kafka_refuses_leaves_the_record_unfinished(kafka, orders
     kafka.refuse(PRODUCE, "INVALID_RECORD")
     with pytest.raises(StoreError):
         orders.store.fail(claim, Failure("why"))
-    assert orders.tally() == (1, 0, 0)
+    assert orders.counts_of() == (1, 0, 0)
 
     orders.store.fail(claim, Failure("why", "where", 1710000000.5, expires_at=1))
 
@@ -129,7 +129,7 @@ def test_each_delay_waits_in_the_slowest_partition_that_will_not_make_it_late(ka
         orders.put(seconds, execute_at=time.time() + seconds)
     placed = {each.partition(): int(each.key()) for each in kafka.records("orders-hermes-delays")}
     assert placed == {0: 7, 1: 60, 2: 500, 3: 3600, 4: 30_000, 5: 10**8}
-    assert (kafka.records("orders"), orders.tally()) == ([], (0, 6, 0))
+    assert (kafka.records("orders"), orders.counts_of()) == ([], (0, 6, 0))
 
 
 def test_a_delay_moves_through_the_partitions_and_no_longer_one_holds_it_back(kafka, orders, monkeypatch):
@@ -143,7 +143,7 @@ def test_a_delay_moves_through_the_partitions_and_no_longer_one_holds_it_back(ka
     first = orders.take()
     assert time.time() >= now + 2.5
     assert sorted(orders.ids(first + orders.take())) == ["php-short", "short"]
-    wait_until(lambda: orders.tally() == (2, 2, 0))
+    wait_until(lambda: orders.counts_of() == (2, 2, 0))
 
 
 def test_a_delayed_record_of_version_1_or_with_no_header_reaches_its_queue(kafka, orders):
@@ -157,4 +157,4 @@ def test_a_delayed_record_that_its_topic_refuses_for_size_goes_to_failed(kafka, 
     kafka.send("orders-hermes-delays", b"large", partition=0)
     kafka.refuse(PRODUCE, *["MSG_SIZE_TOO_LARGE"] * 2)
     orders.store.watch("orders")
-    wait_until(lambda: orders.tally() == (0, 0, 1))
+    wait_until(lambda: orders.counts_of() == (0, 0, 1))

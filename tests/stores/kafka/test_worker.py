@@ -62,7 +62,7 @@ def test_bad_records_go_to_failed_and_status_counts_them_and_move_replays_them(p
     kafka.send_as_php("orders", "fragile", "mended")
     kafka.send_as_php("orders", "job", "after")
     worker = start()
-    project.wait_until(lambda: orders.tally() == (0, 0, 3))
+    project.wait_until(lambda: orders.counts_of() == (0, 0, 3))
     assert project.notes() == ["after"]
     assert "KeyError: 'broken'" in reasons(kafka)
 
@@ -75,7 +75,7 @@ def test_bad_records_go_to_failed_and_status_counts_them_and_move_replays_them(p
 
     assert json.loads(moved.stdout)["done"] == 3, moved.stderr
     assert project.wait_for_notes(2) == ["after", "mended"]
-    project.wait_until(lambda: orders.tally() == (0, 0, 2))
+    project.wait_until(lambda: orders.counts_of() == (0, 0, 2))
     assert worker.stop() == 0
     assert "hunter2" not in worker.log + "".join(reasons(kafka))
 
@@ -104,7 +104,7 @@ def test_a_task_longer_than_max_poll_interval_runs_once(project, kafka, orders, 
     worker = start(source, {"kafka_config": {"max.poll.interval.ms": 2000}}, pool=pool)
 
     project.wait_for_notes(2)
-    project.wait_until(lambda: orders.tally() == (0, 0, 0))
+    project.wait_until(lambda: orders.counts_of() == (0, 0, 0))
 
     assert worker.stop() == 0
     assert (project.notes()[0], len(project.notes())) == ("began", 2)
@@ -116,13 +116,13 @@ def test_after_kill_9_only_what_was_unfinished_runs_again(project, kafka, orders
     kafka.send_as_php("orders", "slow", "slow")
     orders.put(*range(5))
     worker = start(pool="threads")
-    project.wait_until(lambda: len(project.notes()) == 6 and orders.tally() == (1, 0, 0))
+    project.wait_until(lambda: len(project.notes()) == 6 and orders.counts_of() == (1, 0, 0))
 
     worker.kill()
     project.open_gate("slow")
     start()
 
-    project.wait_until(lambda: orders.tally() == (0, 0, 0))
+    project.wait_until(lambda: orders.counts_of() == (0, 0, 0))
     assert project.notes()[6:] == ["slow"]
 
 
@@ -134,7 +134,7 @@ def test_a_record_that_keeps_killing_its_worker_goes_to_failed_alone(project, ka
         assert start(options={"max_deliveries": 3}, wait=False).wait(90) == -9
     start(options={"max_deliveries": 3})
 
-    project.wait_until(lambda: orders.tally() == (0, 0, 1))
+    project.wait_until(lambda: orders.counts_of() == (0, 0, 1))
     assert sorted(project.notes()) == ["deadly"] * 3 + ["innocent"]
     assert "max_deliveries" in reasons(kafka)[0]
 
@@ -180,7 +180,7 @@ def test_a_worker_outlasts_an_outage(project, kafka, orders, start):
 
     orders.put("after")
 
-    project.wait_until(lambda: "after" in project.notes() and orders.tally() == (0, 0, 0), timeout=90)
+    project.wait_until(lambda: "after" in project.notes() and orders.counts_of() == (0, 0, 0), timeout=90)
     assert worker.stop() == 0
 
 

@@ -211,7 +211,7 @@ def test_a_locked_row_is_skipped(site, broker):
 
 
 @on_servers
-def test_a_restart_is_passing_and_an_old_connection_is_replaced(site, broker, open_broker):
+def test_a_restart_is_temporary_and_an_old_connection_is_replaced(site, broker, open_broker):
     producer = open_broker(site.url)
     put(producer, payload={"password": "hunter2"})
     [claim] = take(broker)

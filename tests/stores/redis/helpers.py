@@ -37,7 +37,7 @@ def take(broker, *queues):
     return wait_until(lambda: look(broker, *queues, limit=1))[0]
 
 
-def tally(broker, queue):
+def counts_of(broker, queue):
     counts = broker.store.counts(queue)
     return counts.ready, counts.delayed, counts.in_flight, counts.failed
 

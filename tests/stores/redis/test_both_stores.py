@@ -8,7 +8,7 @@ import pytest
 from kombu_hermes import Message, StoreError
 from kombu_hermes.stores.redis.scripts import MOST_BYTES
 from kombu_hermes.stores.values import State
-from tests.stores.redis.helpers import consume, look, put, settle_down, take, tally
+from tests.stores.redis.helpers import consume, counts_of, look, put, settle_down, take
 from tests.support.waiting import wait_until
 
 LINE = "a" * 32
@@ -76,14 +76,14 @@ def test_a_batch_keeps_its_order_in_few_commands(redis_server, redis_client, con
     broker.store.put_many(entries, stored.append)
     assert stored == list(range(552)) and calls(redis_client)["zadd"] < 5
     assert [claim.body for claim in look(broker, "celery", limit=999)] == [e[1].body for e in entries[:500]]
-    assert (tally(broker, "hermes"), tally(broker, "high")) == ((50, 1, 0, 0), (0, 1, 0, 0))
+    assert (counts_of(broker, "hermes"), counts_of(broker, "high")) == ((50, 1, 0, 0), (0, 1, 0, 0))
     assert "celery" in broker.store.queues()
 
 
 def test_a_batch_is_split_by_bytes(broker, redis_client):
     redis_client.config_resetstat()
     broker.store.put_many(entries_for(broker, ["celery"] * 6, MOST_BYTES // 3), lambda index: None)
-    assert (calls(redis_client)["zadd"], tally(broker, "celery")[0]) == (3, 6)
+    assert (calls(redis_client)["zadd"], counts_of(broker, "celery")[0]) == (3, 6)
 
 
 @each_store
@@ -111,7 +111,7 @@ def test_large_messages_move_a_few_at_a_time(redis_server, connect, monkeypatch,
     due = time.time() + 0.01
     wait_until(lambda: broker.records.now() > due)
     broker.store.maintain([queue])
-    assert tally(broker, queue) == (2, 0, 3, 0)
+    assert counts_of(broker, queue) == (2, 0, 3, 0)
 
 
 @each_store
@@ -126,4 +126,4 @@ def test_large_delayed_messages_are_promoted_a_few_at_a_time(
     for key in redis_client.scan_iter(_type="zset"):
         redis_client.zadd(key, dict.fromkeys(redis_client.zrange(key, 0, -1), 1))
     assert len(look(broker, queue)) == 2
-    assert tally(broker, queue) == (0, 3, 2, 0)
+    assert counts_of(broker, queue) == (0, 3, 2, 0)

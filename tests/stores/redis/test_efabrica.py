@@ -7,7 +7,7 @@ import pytest
 from kombu_hermes import StoreError
 from kombu_hermes.stores.values import Item, State
 from tests.stores import test_contract, test_lines
-from tests.stores.redis.helpers import PRIORITIES, consume, look, php_body, put, settle_down, take, tally
+from tests.stores.redis.helpers import PRIORITIES, consume, counts_of, look, php_body, put, settle_down, take
 from tests.support.php import Php
 from tests.support.waiting import wait_until
 
@@ -31,7 +31,7 @@ def test_both_sides_take_messages_first_in_first_out_and_none_early(redis_url, c
     broker.store.release(take(broker, "hermes"), crashed=True)
     claims = look(broker, "hermes")
     assert (test_contract.numbers(broker, claims), claims[0].crashes) == ([0, 1, 2, 3], 1)
-    assert tally(broker, "hermes") == (0, 1, 4, 0)
+    assert counts_of(broker, "hermes") == (0, 1, 4, 0)
 
 
 @each_driver
@@ -47,7 +47,7 @@ def test_a_delayed_message_wakes_the_consumer_of_its_queue(connect, options, que
 def test_due_messages_in_the_sorted_set_drivers_schedule_are_seen_and_run(connect, redis_client):
     broker = connect(**SORTED)
     redis_client.zadd("later", {php_body(number): time.time() - 10 + number for number in range(10)})
-    assert tally(broker, "hermes")[1] == len(list(broker.browser.scan("hermes", State.DELAYED))) == 10
+    assert counts_of(broker, "hermes")[1] == len(list(broker.browser.scan("hermes", State.DELAYED))) == 10
     assert [claim.body for claim in look(broker, "hermes")] == [php_body(number) for number in range(10)]
 
 

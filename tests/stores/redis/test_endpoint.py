@@ -9,7 +9,7 @@ import pytest
 
 from kombu_hermes.errors import ConfigurationError, StoreError, StoreUnavailable
 from tests.manual.pages import ROOT
-from tests.stores.redis.helpers import ACL_RIGHTS, RESULT_RIGHTS, consume, put, settle_down, tally
+from tests.stores.redis.helpers import ACL_RIGHTS, RESULT_RIGHTS, consume, counts_of, put, settle_down
 from tests.stores.redis.sentinel import SentinelServer
 from tests.stores.redis.tls import start_with_tls
 
@@ -20,7 +20,7 @@ def assert_works(broker):
     body = put(broker, "hermes")
     claim = consume(broker.store, "hermes", timeout=4)
     broker.store.ack(claim)
-    assert (claim.body, tally(broker, "hermes")) == (body, (0, 0, 0, 0))
+    assert (claim.body, counts_of(broker, "hermes")) == (body, (0, 0, 0, 0))
 
 
 @pytest.mark.parametrize("tail", ["/3", "/3/", "?virtual_host=3"])

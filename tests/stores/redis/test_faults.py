@@ -7,7 +7,7 @@ import pytest
 from kombu_hermes.errors import StoreError, StoreUnavailable
 from kombu_hermes.stores.redis import steps
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure, Item
-from tests.stores.redis.helpers import consume, look, put, settle_down, take, tally
+from tests.stores.redis.helpers import consume, counts_of, look, put, settle_down, take
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
@@ -27,14 +27,14 @@ def test_claims_and_wake_ups_outlast_a_restart(start_redis, connect):
     broker.store.ack(held)
     body = put(broker, "hermes")
     assert consume(broker.store, "hermes").body == body
-    assert tally(broker, "hermes") == (0, 0, 1, 0)
+    assert counts_of(broker, "hermes") == (0, 0, 1, 0)
 
 
 def test_a_connection_that_died_while_idle_costs_no_error(broker, redis_client):
     put(broker, "private")
     redis_client.client_kill_filter(_type="normal", skipme=True)
     put(broker, "private")
-    assert tally(broker, "private")[0] == 2
+    assert counts_of(broker, "private")[0] == 2
 
 
 @pytest.mark.parametrize("watched", [False, True])
@@ -50,7 +50,7 @@ def test_a_claim_whose_reply_is_lost_gets_the_same_messages_at_once(connect, pro
     assert (pending, [claim.queue for claim in claims]) == ([], ["high", "hermes", "hermes"])
     for claim in claims:
         broker.store.ack(claim)
-    assert (tally(broker, "high"), tally(broker, "hermes")) == ((0, 0, 0, 0), (1, 0, 0, 0))
+    assert (counts_of(broker, "high"), counts_of(broker, "hermes")) == ((0, 0, 0, 0), (1, 0, 0, 0))
 
 
 def test_a_claim_that_never_arrives_returns_when_its_lease_ends(connect, proxy):
@@ -73,7 +73,7 @@ def test_an_ack_cut_off_can_be_repeated(connect, proxy, lost):
     with pytest.raises(StoreUnavailable):
         broker.store.ack(claim)
     broker.store.ack(claim)
-    assert tally(broker, "hermes") == (0, 0, 0, 0)
+    assert counts_of(broker, "hermes") == (0, 0, 0, 0)
 
 
 def test_a_put_whose_reply_is_lost_is_stored_once(connect, proxy):
@@ -81,7 +81,7 @@ def test_a_put_whose_reply_is_lost_is_stored_once(connect, proxy):
     put(broker, "private")
     pending = proxy.lose("reply", b":ordered")
     put(broker, "private")
-    assert (pending, tally(broker, "private")[0]) == ([], 2)
+    assert (pending, counts_of(broker, "private")[0]) == ([], 2)
 
 
 def test_a_server_that_stops_answering_is_given_up_on(connect, proxy):
@@ -98,7 +98,7 @@ def test_flushed_scripts_are_sent_again(broker, redis_client):
         redis_client.script_flush()
         put(broker, "private", number)
         broker.store.ack(consume(broker.store, "private"))
-    assert tally(broker, "private") == (0, 0, 0, 0)
+    assert counts_of(broker, "private") == (0, 0, 0, 0)
 
 
 @pytest.mark.parametrize("layout", ["set", "zset"])
@@ -127,7 +127,7 @@ def test_a_full_redis_refuses_new_messages_and_can_still_be_drained(start_redis,
     store.forward(forwarded, "php")
     store.maintain(["hermes"])
     store.ack(take(broker, "private"))
-    assert (tally(broker, "hermes"), tally(broker, "php")) == ((1, 0, 0, 1), (1, 0, 0, 0))
+    assert (counts_of(broker, "hermes"), counts_of(broker, "php")) == ((1, 0, 0, 1), (1, 0, 0, 0))
 
 
 def test_a_replica_is_unavailable_until_it_is_promoted(start_redis, connect, redis_server):
@@ -178,7 +178,7 @@ def test_leases_go_by_the_clock_of_redis(connect, monkeypatch):
     holder.store.renew([take(holder, "hermes")])
     monkeypatch.setattr("time.time", lambda: 9e9)
     other.store.maintain(["hermes"])
-    assert tally(other, "hermes") == (0, 0, 1, 0)
+    assert counts_of(other, "hermes") == (0, 0, 1, 0)
 
 
 def test_with_no_visibility_timeout_a_claim_never_returns(connect, redis_client):
@@ -194,4 +194,4 @@ def test_one_upkeep_returns_all_that_a_dead_worker_held(connect, redis_client):
     assert len(look(broker, "hermes", limit=9999)) == 1000
     wait_until(lambda: not redis_client.zcount("{hermes}:leases", broker.records.now(), "+inf"))
     broker.store.maintain(["hermes"])
-    assert tally(broker, "hermes") == (1500, 0, 0, 0)
+    assert counts_of(broker, "hermes") == (1500, 0, 0, 0)

@@ -6,7 +6,7 @@ import pytest
 
 from kombu_hermes import ConfigurationError
 from kombu_hermes.stores.values import State
-from tests.stores.redis.helpers import look, php_body, put, take, tally
+from tests.stores.redis.helpers import counts_of, look, php_body, put, take
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_it_is_counted_and_one_command_releases_what_is_due(
     strand(schedule)
     broker = connect(redis_url + query)
     broker.store.maintain(["high", "hermes"])
-    assert (look(broker, "high", "hermes"), tally(broker, "php")) == ([], (0, 3, 0, 0))
+    assert (look(broker, "high", "hermes"), counts_of(broker, "php")) == ([], (0, 3, 0, 0))
     assert advice(broker) == ["Run: hermes replay --queue php --overdue"]
 
     project.write_app("", redis_url + query)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from kombu_hermes.errors import ConfigurationError, StoreError
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, Failure, Item, State
-from tests.stores.redis.helpers import look, php_body, put, take, tally
+from tests.stores.redis.helpers import counts_of, look, php_body, put, take
 
 each_layout = pytest.mark.parametrize("layout", ["set", "zset"])
 
@@ -216,7 +216,7 @@ def test_a_move_that_fails_half_way_loses_nothing(broker, redis_client):
     redis_client.lpush("php", "x")
     with pytest.raises(StoreError, match="'php' holds a list"):
         broker.store.forward(claim, "php")
-    assert tally(broker, "hermes") == (0, 0, 1, 0)
+    assert counts_of(broker, "hermes") == (0, 0, 1, 0)
 
 
 @pytest.mark.parametrize("queue", ["hermes_schedule", "{hermes}:leases", "kombu_hermes:queues"])
@@ -229,7 +229,7 @@ def test_the_shutdown_signal_never_overwrites_a_queue(broker):
     put(broker, "hermes")
     with pytest.raises(StoreError):
         broker.shutdown_signal("hermes").send()
-    assert tally(broker, "hermes") == (1, 0, 0, 0)
+    assert counts_of(broker, "hermes") == (1, 0, 0, 0)
 
 
 def test_keys_written_by_version_1_are_read(broker, redis_client):

@@ -7,7 +7,7 @@ import pytest
 
 from kombu_hermes import Message
 from kombu_hermes.stores.values import State
-from tests.stores.redis.helpers import look, php_body, put, take, tally
+from tests.stores.redis.helpers import counts_of, look, php_body, put, take
 from tests.support.waiting import wait_until
 
 SOON = 0.1
@@ -28,7 +28,7 @@ def test_only_what_php_can_run_goes_into_its_schedule(connect, redis_client):
     put(broker, "hermes", delay=60, portable=False)
     put(broker, "private", delay=60)
     assert set(redis_client.zrange("later", 0, -1)) == portable
-    assert [tally(broker, queue)[1] for queue in ("hermes", "high", "private")] == [2, 1, 1]
+    assert [counts_of(broker, queue)[1] for queue in ("hermes", "high", "private")] == [2, 1, 1]
 
 
 def test_phps_delayed_messages_go_to_priority_100_unchanged(broker, redis_client):
@@ -50,7 +50,7 @@ def test_one_that_php_promoted_is_not_promoted_again(broker, redis_client):
     body = put(broker, "high", delay=SOON)
     wait_until_due(redis_client)
     promote_as_php(redis_client)
-    assert (tally(broker, "high"), list(broker.browser.scan("high", State.DELAYED))) == ((0, 0, 0, 0), [])
+    assert (counts_of(broker, "high"), list(broker.browser.scan("high", State.DELAYED))) == ((0, 0, 0, 0), [])
     assert [(claim.queue, claim.body) for claim in look(broker, "high", "hermes")] == [("hermes", body)]
     assert redis_client.keys("*:scheduled") + redis_client.keys("*:routes") == []
 
@@ -67,13 +67,13 @@ def test_upkeep_promotes_our_schedule_for_php_to_see(connect, redis_client, layo
     broker = connect(layout=layout)
     put(broker, "high", delay=SOON, portable=False)
     wait_until(lambda: broker.store.maintain(["high"]) or redis_client.exists("high"))
-    assert tally(broker, "high") == (1, 0, 0, 0)
+    assert counts_of(broker, "high") == (1, 0, 0, 0)
 
 
 def test_a_delayed_message_keeps_its_lane(broker):
     put(broker, "private", 0)
     urgent = put(broker, "private", 9, delay=SOON, lane=9)
-    wait_until(lambda: broker.store.maintain(["private"]) or tally(broker, "private")[0] == 2)
+    wait_until(lambda: broker.store.maintain(["private"]) or counts_of(broker, "private")[0] == 2)
     assert take(broker, "private").body == urgent
 
 
@@ -82,7 +82,7 @@ def test_a_delayed_message_keeps_its_lane(broker):
 def test_a_message_due_at_the_end_of_time_just_waits(connect, layout, queue):
     broker = connect(layout=layout)
     broker.store.put(queue, broker.pack(queue, Message("job", execute_at=1e300)))
-    assert (look(broker, queue), tally(broker, queue)) == ([], (0, 1, 0, 0))
+    assert (look(broker, queue), counts_of(broker, queue)) == ([], (0, 1, 0, 0))
 
 
 def test_one_step_promotes_a_bounded_number(broker, redis_client):
@@ -120,7 +120,7 @@ def test_each_queue_sees_and_purges_only_its_part_of_phps_schedule(broker, redis
     redis_client.zadd("hermes_schedule", {php_body(number): time.time() + 60 for number in range(700)})
     high = {put(broker, "high", number, delay=60) for number in range(300)}
     assert {stored.body for stored in broker.browser.scan("high", State.DELAYED)} == high
-    assert len(list(broker.browser.scan("hermes", State.DELAYED))) == tally(broker, "hermes")[1] == 700
+    assert len(list(broker.browser.scan("hermes", State.DELAYED))) == counts_of(broker, "hermes")[1] == 700
     assert broker.store.purge("hermes") == 700
     assert set(redis_client.zrange("hermes_schedule", 0, -1)) == high
     assert broker.store.purge("high") == 300

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.stores.redis.helpers import ACL_RIGHTS, consume, look, put, settle_down, tally
+from tests.stores.redis.helpers import ACL_RIGHTS, consume, counts_of, look, put, settle_down
 from tests.support.waiting import wait_until
 
 LEASES = {"hermes-redis": "{hermes}:leases", "laravel-redis": "queues:hermes:reserved"}
@@ -102,7 +102,7 @@ def test_a_user_that_may_not_show_its_presence_is_warned_and_works(start_redis, 
             "{app:hermes}:leases", {client.zrange("{app:hermes}:leases", 0, 0)[0]: client.time()[0] - 1}
         )
     broker.store.maintain(["hermes"])
-    assert tally(broker, "hermes") == (1, 0, 0, 0) and "+pubsub|numsub" in caplog.text
+    assert counts_of(broker, "hermes") == (1, 0, 0, 0) and "+pubsub|numsub" in caplog.text
 
 
 @pytest.mark.long

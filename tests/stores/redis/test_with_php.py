@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kombu_hermes import Emitter
-from tests.stores.redis.helpers import PRIORITIES, tally
+from tests.stores.redis.helpers import PRIORITIES, counts_of
 from tests.support.php import Php
 from tests.support.processes import require
 
@@ -47,7 +47,7 @@ def test_python_runs_what_php_emits_by_priority_and_when_due(redis_url, project,
     assert time.time() >= due
     php.shutdown()
     assert worker.wait() == 0
-    assert tally(connect(**options), "hermes") == (0, 0, 0, 0)
+    assert counts_of(connect(**options), "hermes") == (0, 0, 0, 0)
 
 
 @each_layout
@@ -100,7 +100,7 @@ def test_a_lease_outlasts_a_long_task_and_ends_with_its_worker(redis_url, redis_
     assert (project.notes(), php.drain()) == (["holding"], [])
     first.kill()
     project.open_gate("go")
-    project.wait_until(lambda: tally(broker, "hermes") == (0, 0, 0, 0))
+    project.wait_until(lambda: counts_of(broker, "hermes") == (0, 0, 0, 0))
     assert project.notes() == ["holding", "holding"]
 
 

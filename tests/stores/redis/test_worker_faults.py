@@ -3,7 +3,7 @@
 import pytest
 
 from kombu_hermes.stores.redis import steps
-from tests.stores.redis.helpers import php_body, tally
+from tests.stores.redis.helpers import counts_of, php_body
 from tests.stores.redis.sentinel import start_trio
 from tests.stores.redis.workers import assert_serves, write_app
 
@@ -23,7 +23,7 @@ def test_a_task_that_ends_while_redis_restarts_is_acked_and_runs_once(start_redi
     worker.wait_for_log("Cannot reach Redis")
     server.start()
     broker = connect(server.url())
-    worker.wait_for(lambda: tally(broker, "hermes") == EMPTY, timeout=25)  # Before the lease would end.
+    worker.wait_for(lambda: counts_of(broker, "hermes") == EMPTY, timeout=25)  # Before the lease would end.
     assert_serves(project, worker)
     assert project.notes().count("slow") == 1
 
@@ -80,7 +80,7 @@ def test_dropped_connections_and_flushed_scripts_neither_lose_nor_repeat_a_task(
     def run_one(name):
         expected.append(name)
         redis_client.sadd("hermes", php_body(name))
-        worker.wait_for(lambda: name in project.notes() and tally(broker, "hermes") == EMPTY)
+        worker.wait_for(lambda: name in project.notes() and counts_of(broker, "hermes") == EMPTY)
 
     run_one("first")
     for lost, step, times in [("reply", "CLAIM", 1), ("request", "ACK", 1), ("request", "ACK", 2)]:
@@ -92,7 +92,9 @@ def test_dropped_connections_and_flushed_scripts_neither_lose_nor_repeat_a_task(
     proxy.loses = lambda request: "reply" if steps.CLAIM.sha in request else None
     redis_client.sadd("hermes", php_body("stranded"))
     expected.append("stranded")
-    worker.wait_for(lambda: tally(broker, "hermes") == (0, 0, 1, 0) and "Cannot reach Redis" in worker.log)
+    worker.wait_for(
+        lambda: counts_of(broker, "hermes") == (0, 0, 1, 0) and "Cannot reach Redis" in worker.log
+    )
     proxy.loses = lambda request: None
     worker.wait_for(lambda: "stranded" in project.notes())
 
@@ -112,10 +114,10 @@ def test_a_worker_follows_sentinel_to_the_new_master(start_redis, connect, proje
         client.sadd("hermes", php_body("slow"))
     project.wait_for_notes(1)
     promoted = connect(replica.url())
-    worker.wait_for(lambda: tally(promoted, "hermes") == (0, 0, 1, 0))
+    worker.wait_for(lambda: counts_of(promoted, "hermes") == (0, 0, 1, 0))
     master.kill()
     project.open_gate("go")
-    worker.wait_for(lambda: tally(promoted, "hermes") == EMPTY)
+    worker.wait_for(lambda: counts_of(promoted, "hermes") == EMPTY)
     assert_serves(project, worker)
     assert project.notes().count("slow") == 1
 
@@ -128,11 +130,11 @@ def test_a_worker_starts_on_a_full_redis_and_drains_it_and_stores_a_retry(start_
         client.sadd("high", *map(php_body, range(20)))
         client.config_set("maxmemory", 1)
         worker = project.worker("-E", social=True)
-        worker.wait_for(lambda: tally(broker, "high") == EMPTY)
+        worker.wait_for(lambda: counts_of(broker, "high") == EMPTY)
         assert sorted(project.notes()) == list(range(20))
 
         client.eval("redis.call('DEL', 'x') redis.call('SADD', 'high', ARGV[1])", 0, php_body(type="flaky"))
-        worker.wait_for(lambda: "try 1" in project.notes() and tally(broker, "high") == EMPTY)
+        worker.wait_for(lambda: "try 1" in project.notes() and counts_of(broker, "high") == EMPTY)
         client.config_set("maxmemory", 0)
     assert_serves(project, worker)
 

@@ -57,7 +57,7 @@ class Aws:
         )
         return response.get("Messages", [])
 
-    def tally(self, queue):
+    def counts_of(self, queue):
         """Ready, delayed and in flight."""
         found = self.client.get_queue_attributes(QueueUrl=self.url(queue), AttributeNames=["All"])[
             "Attributes"

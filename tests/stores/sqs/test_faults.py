@@ -72,7 +72,7 @@ def test_a_run_of_looks_counts_as_one_crash_and_each_real_crash_counts(aws, conn
         look(aws, "hermes")
     for crashes in (1, 2, 3):
         [claim] = take(broker)
-        assert (claim.crashes, aws.tally("hermes")) == (crashes, (0, 0, 1))
+        assert (claim.crashes, aws.counts_of("hermes")) == (crashes, (0, 0, 1))
         aws.client.change_message_visibility(
             QueueUrl=aws.url("hermes"), ReceiptHandle=claim.handle.token, VisibilityTimeout=0
         )
@@ -99,21 +99,21 @@ def test_only_the_failed_messages_that_have_expired_are_deleted(aws, connect):
             "hermes", Item(b"%d" % number, 0), Failure("why", expires_at=(1, 4e9, None)[number % 3])
         )
     list(store.expire_failed("hermes"))
-    assert aws.tally("hermes-failed") == (16, 0, 0)
+    assert aws.counts_of("hermes-failed") == (16, 0, 0)
 
 
 def test_a_second_purge_within_a_minute_deletes_the_ready_messages(aws, connect):
     for _ in range(12):
         aws.send("hermes", "x")
     aws.refuse("PurgeQueue", "AWS.SimpleQueueService.PurgeQueueInProgress", 403)
-    assert (connect().store.purge("hermes"), aws.tally("hermes")) == (12, (0, 0, 0))
+    assert (connect().store.purge("hermes"), aws.counts_of("hermes")) == (12, (0, 0, 0))
 
 
 def test_the_purge_of_a_restarting_worker_outlasts_the_one_before(aws, sqs_url):
     aws.send("celery", "x")
     aws.refuse("PurgeQueue", "AWS.SimpleQueueService.PurgeQueueInProgress", 403)
     with Celery(broker=sqs_url, set_as_current=False) as app, app.connection_for_write() as connection:
-        assert (app.control.purge(connection), aws.tally("celery")) == (1, (0, 0, 0))
+        assert (app.control.purge(connection), aws.counts_of("celery")) == (1, (0, 0, 0))
 
 
 def test_an_outage_costs_one_request_for_all_deletes_and_one_for_all_early_messages(
@@ -152,7 +152,7 @@ def test_batches_stay_within_ten_messages_and_one_mebibyte(aws, connect):
     sizes, stored = [1] * 11 + [600_000] * 2, []
     connect().store.put_many([("hermes", Item(b"x" * size, 0)) for size in sizes], stored.append)
     assert [len(request["Entries"]) for request in aws.requests("SendMessageBatch")] == [10, 2, 1]
-    assert (stored, aws.tally("hermes")) == (list(range(13)), (13, 0, 0))
+    assert (stored, aws.counts_of("hermes")) == (list(range(13)), (13, 0, 0))
 
 
 @pytest.mark.parametrize("is_ours", [False, True])
@@ -172,4 +172,4 @@ def test_what_comes_before_a_body_that_sqs_forbids_is_stored(aws, connect):
     stored = []
     with pytest.raises(SerializeError):
         connect().store.put_many([("hermes", Item(body, 0)) for body in (b"x", b"\0", b"x")], stored.append)
-    assert (stored, aws.tally("hermes")) == ([0], (1, 0, 0))
+    assert (stored, aws.counts_of("hermes")) == ([0], (1, 0, 0))

@@ -37,16 +37,16 @@ def test_a_delay_past_the_limit_is_served_in_parts_and_is_no_crash(aws, connect,
     [claim] = take(broker)
     assert time.time() >= due
     assert (claim.body, claim.crashes, claim.redelivered) == (body, 0, False)
-    wait_until(lambda: aws.tally("hermes") == (0, 0, 1))
+    wait_until(lambda: aws.counts_of("hermes") == (0, 0, 1))
 
 
-@pytest.mark.parametrize("may_send, tally", [(True, (0, 1, 0)), (False, (0, 0, 1))])
-def test_a_php_message_waits_for_its_execute_at(aws, connect, may_send, tally):
+@pytest.mark.parametrize("may_send, counts_of", [(True, (0, 1, 0)), (False, (0, 0, 1))])
+def test_a_php_message_waits_for_its_execute_at(aws, connect, may_send, counts_of):
     aws.send("hermes", PHP_BODY % f',"execute_at":{time.time() + 7200}')
     if not may_send:
         aws.refuse("SendMessage", "AccessDenied", 403)
     assert connect().store.claim(["hermes"], 1) == []
-    wait_until(lambda: aws.tally("hermes") == tally)
+    wait_until(lambda: aws.counts_of("hermes") == counts_of)
     hidden = [request["Entries"][0] for request in aws.requests("ChangeMessageVisibilityBatch")]
     assert [round(entry["VisibilityTimeout"], -2) for entry in hidden] == ([] if may_send else [7200])
 
@@ -131,7 +131,7 @@ def test_a_move_is_made_once_however_often_it_is_retried(aws, connect):
     broker.store.forward(claim, "php")
     broker.store.forward(claim, "php")
     broker.close()
-    assert (aws.tally("hermes"), aws.tally("php")) == ((0, 0, 0), (1, 0, 0))
+    assert (aws.counts_of("hermes"), aws.counts_of("php")) == ((0, 0, 0), (1, 0, 0))
 
 
 def test_a_lapsed_claim_is_not_released_a_second_time(aws, connect):
@@ -156,7 +156,7 @@ def test_receives_renewals_and_deletes_go_in_tens(aws, connect, monkeypatch):
     assert [request["MaxNumberOfMessages"] for request in aws.requests("ReceiveMessage")] == [10, 2]
     for operation in ("ChangeMessageVisibilityBatch", "DeleteMessageBatch"):
         assert [len(request["Entries"]) for request in aws.requests(operation)] == [10, 2]
-    assert aws.tally("hermes") == (0, 0, 0)
+    assert aws.counts_of("hermes") == (0, 0, 0)
 
 
 def test_deletes_that_fail_in_part_or_whole_are_tried_again(aws, connect, monkeypatch, caplog):
@@ -178,7 +178,7 @@ def test_deletes_that_fail_in_part_or_whole_are_tried_again(aws, connect, monkey
         broker.store.ack(claim)
     wait_until(lambda: any(len(request["Entries"]) == 3 for request in aws.requests("DeleteMessageBatch")))
     aws.faults["DeleteMessageBatch"] = fail_one
-    wait_until(lambda: aws.tally("hermes") == (0, 0, 1))
+    wait_until(lambda: aws.counts_of("hermes") == (0, 0, 1))
     [warning] = [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
     assert "may come again: ReceiptHandleIsInvalid" in warning
 
@@ -191,7 +191,7 @@ store = Broker({sqs_url!r}).store
 store.ack(store.claim(["hermes"], 1)[0])
 """
     assert project.python("-c", source).stderr == ""
-    assert aws.tally("hermes") == (0, 0, 0)
+    assert aws.counts_of("hermes") == (0, 0, 0)
 
 
 def test_renewal_reports_what_is_lost_and_stays_within_twelve_hours(aws, connect, caplog):

@@ -51,7 +51,7 @@ def test_no_more_is_received_than_was_asked_for(aws, connect):
     assert len(consume(broker.store, ["hermes"], 2)) == 2
     broker.close()
     assert len(aws.requests("ReceiveMessage")) == 1
-    assert aws.tally("hermes") == (3, 0, 2)
+    assert aws.counts_of("hermes") == (3, 0, 2)
 
 
 @pytest.mark.parametrize("ending", ["busy", "unwatch", "close"])
@@ -65,7 +65,7 @@ def test_a_message_that_the_consumer_no_longer_wants_goes_back_unmarked(aws, con
     elif ending == "close":
         closing.start()
     aws.send("hermes", "late")
-    wait_until(lambda: aws.requests("DeleteMessageBatch") and aws.tally("hermes") == (1, 0, 0))
+    wait_until(lambda: aws.requests("DeleteMessageBatch") and aws.counts_of("hermes") == (1, 0, 0))
     [claim] = take(connect())
     assert (claim.body, claim.crashes, claim.redelivered) == (b"late", 0, False)
     if ending == "close":

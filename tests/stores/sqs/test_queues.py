@@ -53,7 +53,7 @@ def test_listing_counting_and_purging(aws, connect):
     put(broker, execute_at=4e9)
     assert broker.store.queues() == ["hermes", "php"]
     assert (broker.store.purge("hermes"), broker.store.purge("missing")) == (2, 0)
-    assert (aws.tally("hermes"), aws.tally("hermes-failed")) == ((0, 0, 0), (1, 0, 0))
+    assert (aws.counts_of("hermes"), aws.counts_of("hermes-failed")) == ((0, 0, 0), (1, 0, 0))
     assert not broker.store.exists("missing")
     assert [request["Attributes"] for request in aws.requests("CreateQueue")] == [
         {},

@@ -28,9 +28,9 @@ def test_the_example(aws, project, sqs_url, monkeypatch):
     assert project.python("app.py").returncode == 0
     worker = project.worker(pool="prefork")
     worker.wait_for_log("Report 7 is ready")
-    project.wait_until(lambda: aws.tally("exports") == (0, 1, 0))
+    project.wait_until(lambda: aws.counts_of("exports") == (0, 1, 0))
     assert worker.stop() == 0
-    assert aws.tally("exports_high") == (0, 0, 0)
+    assert aws.counts_of("exports_high") == (0, 0, 0)
     assert "Traceback" not in worker.log
 
 
@@ -57,5 +57,5 @@ def test_a_bad_body_is_set_aside_and_a_long_task_keeps_its_message(aws, project,
     assert "Messages" not in aws.client.receive_message(QueueUrl=aws.url("hermes"), WaitTimeSeconds=3)
     project.open_gate("finish")
     assert worker.stop() == 0
-    assert (project.notes(), aws.tally("hermes")) == ([{"to": "žofia/x"}], (0, 0, 0))
+    assert (project.notes(), aws.counts_of("hermes")) == ([{"to": "žofia/x"}], (0, 0, 0))
     assert "Traceback" not in worker.log

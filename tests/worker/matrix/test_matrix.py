@@ -129,7 +129,7 @@ class Matrix:
         return places
 
     def _is_quiet(self):
-        return all(self._queues.tally(queue)[:3] == (0, 0, 0) for queue in ("celery", "normal"))
+        return all(self._queues.counts_of(queue)[:3] == (0, 0, 0) for queue in ("celery", "normal"))
 
     def assert_whole(self, pool):
         """Every process takes a task, and the prefetch fills."""
@@ -139,7 +139,7 @@ class Matrix:
         self._project.wait_until(lambda: self.count("waiting") == running)
         # A green pool takes one more message and blocks on it, and a solo one blocks in the task.
         if pool in ("prefork", "threads"):
-            self._project.wait_until(lambda: self._queues.tally("celery")[2] == PREFETCH)
+            self._project.wait_until(lambda: self._queues.counts_of("celery")[2] == PREFETCH)
         (self._home / "go").touch()
         self._project.wait_until(lambda: self.count("waiting") == 3 * PREFETCH)
 

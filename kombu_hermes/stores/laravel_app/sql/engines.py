@@ -126,11 +126,11 @@ def translate(error: sa.exc.SQLAlchemyError, url: sa.URL) -> StoreError:
     text = f"Cannot use the database at {url.set(query={})}: {cause}"
     if code in _FULL or "disk is full" in cause:
         return StoreFull(text)
-    is_passing = is_disconnect(error) or code in _PASSING or "database is locked" in cause
+    is_temporary = is_disconnect(error) or code in _PASSING or "database is locked" in cause
     is_unreachable = (
         url.get_backend_name() == "postgresql" and isinstance(error, sa.exc.OperationalError) and not code
     )
-    return (StoreUnavailable if is_passing or is_unreachable else StoreError)(text)
+    return (StoreUnavailable if is_temporary or is_unreachable else StoreError)(text)
 
 
 def _code(error: sa.exc.SQLAlchemyError) -> int | str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from kombu_hermes.stores.checks import Finding
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 from kombu_hermes.stores.redis.layouts import advice_for
 from kombu_hermes.stores.redis.samples import is_message, kind_of, sample
 
@@ -22,7 +22,7 @@ _WRAPPINGS = {
 class SharedKeys:
     """The keys that PHP writes: Hermes's sets and schedule, or Laravel's lists."""
 
-    def __init__(self, client: Client, kinds: Mapping[str, str]) -> None:
+    def __init__(self, client: RedisClient, kinds: Mapping[str, str]) -> None:
         self._client = client
         self._options = client.options
         self._prefix = client.options.global_keyprefix

@@ -6,12 +6,12 @@ from functools import partial
 from kombu_hermes.stores.checks import Checks, Finding
 from kombu_hermes.stores.redis.checks.keys import SharedKeys, text
 from kombu_hermes.stores.redis.checks.strays import Advice, check_strays
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 
 EMPTY_NOTE = "If you expected messages, the doctor command looks for them under other keys."
 
 
-def checks(client: Client, kinds: Mapping[str, str], advice: Advice) -> Checks:
+def checks(client: RedisClient, kinds: Mapping[str, str], advice: Advice) -> Checks:
     """``kinds`` gives the Redis type of each key that PHP writes, without its prefix."""
     keys = SharedKeys(client, kinds)
     return {
@@ -23,12 +23,12 @@ def checks(client: Client, kinds: Mapping[str, str], advice: Advice) -> Checks:
     }
 
 
-def _info(client: Client, section: str) -> dict[str, str]:
+def _info(client: RedisClient, section: str) -> dict[str, str]:
     """INFO, because hosted servers often forbid CONFIG."""
     return dict(line.partition(":")[::2] for line in text(client.call("INFO", section)).splitlines())
 
 
-def _eviction(client: Client) -> Iterator[Finding]:
+def _eviction(client: RedisClient) -> Iterator[Finding]:
     memory = _info(client, "memory")
     policy, limit = memory.get("maxmemory_policy", ""), int(memory.get("maxmemory", 0))
     if policy.startswith("allkeys-"):
@@ -43,7 +43,7 @@ def _eviction(client: Client) -> Iterator[Finding]:
         )
 
 
-def _persistence(client: Client) -> Iterator[Finding]:
+def _persistence(client: RedisClient) -> Iterator[Finding]:
     state = _info(client, "persistence")
     if state.get("aof_enabled") == "0":
         yield Finding(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from kombu_hermes.stores.checks import Finding
 from kombu_hermes.stores.redis.checks.keys import SharedKeys, text
-from kombu_hermes.stores.redis.client import Client
+from kombu_hermes.stores.redis.client import RedisClient
 from kombu_hermes.stores.redis.keys import QueueKeys, common_keys
 from kombu_hermes.stores.redis.options import RedisOptions
 
@@ -21,7 +21,7 @@ Advice = Callable[[str, str], str | None]
 ForwardQueues = dict[str, str | None]
 
 
-def check_strays(client: Client, keys: SharedKeys, advise: Advice) -> Iterator[Finding]:
+def check_strays(client: RedisClient, keys: SharedKeys, advise: Advice) -> Iterator[Finding]:
     """One finding for each setting that would bring messages into view."""
     given: set[str] = set()
     cursor, deadline = b"0", time.monotonic() + _SEARCH_SECONDS

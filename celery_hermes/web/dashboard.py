@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from flask import current_app, g
 
 from celery_hermes.operations.deployment import Deployment
-from celery_hermes.web.changes import Changes
+from celery_hermes.web.changes import ChangeRunner
 from celery_hermes.web.readings import Pending, Publish, Reading, Readings
 from kombu_hermes.urls import hide_password, split_query
 
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 0.4
 
 
 @dataclass(frozen=True)
-class Transport:
+class TransportFacts:
     """What the app's transport is, and what it can do."""
 
     scheme: str
@@ -33,7 +33,7 @@ class Transport:
     may_share_with_php: bool
 
 
-class Site:
+class Dashboard:
     """One dashboard."""
 
     def __init__(self, app: Any, *, has_app: bool, read_only: bool) -> None:
@@ -41,17 +41,17 @@ class Site:
         self.has_app = has_app
         self.read_only = read_only
         self.readings = Readings()
-        self.changes = Changes(self.open, self.readings.forget)
+        self.changes = ChangeRunner(self.open, self.readings.forget)
 
     def open(self, **view: Any) -> Deployment:
         """Each read and each change has connections of its own, so a fork or a failover harms none."""
         return Deployment(self._app, has_app=self.has_app, **view)
 
     @cached_property
-    def transport(self) -> Transport:
+    def transport(self) -> TransportFacts:
         with self.open() as deployment:
             broker = deployment.broker
-            return Transport(
+            return TransportFacts(
                 broker.scheme,
                 hide_password(split_query(broker.url)[0]),
                 can_browse=broker.store.browser is not None,
@@ -74,8 +74,8 @@ class Site:
         return self.readings.ask(key, with_deployment, rest_seconds)
 
 
-def site() -> Site:
-    found: Site = current_app.extensions[EXTENSION]
+def current_dashboard() -> Dashboard:
+    found: Dashboard = current_app.extensions[EXTENSION]
     return found
 
 

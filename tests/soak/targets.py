@@ -17,7 +17,7 @@ OPTIONS = {"priorities": {110: "high", 100: "normal"}, "visibility_timeout": LEA
 QUEUES = ("high", "normal", "celery")
 
 
-class Site(contextlib.ExitStack):
+class Target(contextlib.ExitStack):
     producers = ("php", "emitter", "celery")
     has_limits = True
 
@@ -40,7 +40,7 @@ class Site(contextlib.ExitStack):
         return [each.body for queue in QUEUES for each in self._broker.browser.scan(queue, State.FAILED)]
 
 
-class Disk(Site):
+class Disk(Target):
     faults = (
         "kill",
         "stall",
@@ -89,7 +89,7 @@ class Disk(Site):
         return count
 
 
-class Redis(Site):
+class Redis(Target):
     """PHP has no acks here, and a body that it cannot read ends it. So it is spared both."""
 
     faults = (

@@ -31,6 +31,7 @@ class Contender:
     functions: dict[str, str] = field(default_factory=dict)
     redis_fsync: bool = False
     ledger: bool = False
+    worker_options: tuple[str, ...] = ()
 
     @property
     def is_installed(self) -> bool:
@@ -56,6 +57,14 @@ def _on_laravels_table() -> Iterator[Contender]:
     for name, (label, address, driver) in DATABASES.items():
         url, options = f"laravel-sql+{address}", {"cache_prefix": "laravel_cache"}
         yield Contender(f"laravel-{name}", f"Celery on {label}", url, options, needs=driver)
+        yield Contender(
+            f"prefetch-{name}",
+            f"Celery on {label}, prefetch multiplier 32",
+            url,
+            options,
+            needs=driver,
+            worker_options=("--prefetch-multiplier=32",),
+        )
         yield Contender(f"php-{name}", f"queue:work on {label}", url, needs=driver, functions=_IN_PHP)
 
 

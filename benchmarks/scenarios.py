@@ -158,7 +158,7 @@ SCENARIOS = {
             "laravel",
             "{:,} no-op jobs in Laravel's table",
             "laravel:run",
-            tuple(f"{side}-{name}" for name in DATABASES for side in ("laravel", "php")),
+            tuple(f"{side}-{name}" for name in DATABASES for side in ("laravel", "prefetch", "php")),
             3000,
             100,
             on_request=True,

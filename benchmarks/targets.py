@@ -105,8 +105,9 @@ TARGETS = [
     _on_disk("Rate at the large backlog, to the small, flushed", "backlog-large", "rate", 0.5, _FLUSHED),
     _on_disk("Memory at the large backlog, to idle", "backlog-large", "memory", 2, ("idle", "hermes")),
     *(
-        Target("Job rate, to queue:work", "laravel", f"laravel-{name}", "rate", 2, ("laravel", f"php-{name}"))
+        Target("Job rate, to queue:work", "laravel", f"{side}-{name}", "rate", 2, ("laravel", f"php-{name}"))
         for name in DATABASES
+        for side in ("laravel", "prefetch")
     ),
     # This should not change either.
     *(

@@ -28,7 +28,7 @@ _SETTLE_SECONDS = 10
 def run(trial: Trial) -> Figures:
     with _application(trial) as connection:
         _fill(trial, trial.size)
-        with Worker(trial, app.LARAVEL) as worker:
+        with Worker(trial, app.LARAVEL, trial.contender.worker_options) as worker:
             figures = time_work(counts_of, worker.pids, worker.wait_until)
         counts_of.check(still_queued=_count(connection))
     return figures

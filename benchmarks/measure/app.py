@@ -7,7 +7,7 @@ import sys
 from celery import Celery, signals
 
 from benchmarks.contenders import NO_BROKER
-from benchmarks.measure.counts_of import Tally
+from benchmarks.measure.tally import Tally
 from benchmarks.trial import Trial
 from kombu_hermes import Message
 
@@ -20,16 +20,16 @@ PER_SECOND = 10
 HANDLED_TYPE = "benchmark.handled"
 
 trial = Trial.current()
-counts_of = Tally(trial.path("counts_of"), trial.size)
+tally = Tally(trial.path("tally"), trial.size)
 app = Celery("benchmark", broker=trial.url, broker_transport_options=trial.options)
 
 
 def _mark(number: int) -> None:
-    counts_of.mark(number)
+    tally.mark(number)
 
 
 def _handle(message: Message) -> None:
-    counts_of.mark(message.payload["number"])
+    tally.mark(message.payload["number"])
 
 
 def _touch(name: str) -> None:
@@ -47,7 +47,7 @@ def _mark_by_key(key: str, name: str, number: int) -> None:
 
 def _handle_job(message: Message) -> None:
     if message.payload["number"] is not None:
-        _tally(message.payload["counts_of"]).mark(message.payload["number"])
+        _tally(message.payload["tally"]).mark(message.payload["number"])
 
 
 def _hold(key: str, pipe: str) -> None:

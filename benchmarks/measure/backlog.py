@@ -6,7 +6,7 @@ import time
 import uuid
 
 from benchmarks.measure import app, messages
-from benchmarks.measure.app import counts_of
+from benchmarks.measure.app import tally
 from benchmarks.measure.messages import QUEUE
 from benchmarks.measure.meters import Cost, Invalid
 from benchmarks.measure.worker import Worker
@@ -40,7 +40,7 @@ def work_then_drain(trial: Trial) -> Figures:
             if not app.app.control.ping(timeout=60, limit=1):
                 raise Invalid("The worker did not answer a ping")
             waits.append(time.monotonic() - started)
-            return len(waits) >= min(_PINGS, trial.size // 2500) and counts_of.arrived() >= trial.size // 500
+            return len(waits) >= min(_PINGS, trial.size // 2500) and tally.arrived() >= trial.size // 500
 
         # From its start, while it lists the directory, until it has been running tasks for a while.
         worker.wait_until(ping, "the worker to run tasks")
@@ -50,23 +50,23 @@ def work_then_drain(trial: Trial) -> Figures:
 
 def _drain(trial: Trial) -> Figures:
     """Take as many as one listing serves, so that its time is shared out as in a drain to the end."""
-    count = min(trial.size - counts_of.arrived(), index.CAPACITY)
+    count = min(trial.size - tally.arrived(), index.CAPACITY)
     if not count:
         raise Invalid("The worker left nothing to drain")
     cost = Cost()
     with messages.connect(trial) as connection:
         messages.warm_up(trial, connection)
         with cost.timing(trial):
-            messages.consume(connection, QUEUE, count, counts_of, lambda body: int(body[0][0]))
+            messages.consume(connection, QUEUE, count, tally, lambda body: int(body[0][0]))
     with messages.connect(trial) as connection:
-        counts_of.check(still_queued=connection.default_channel.queue_declare(QUEUE).message_count)
+        tally.check(still_queued=connection.default_channel.queue_declare(QUEUE).message_count)
     return cost.per(count)
 
 
 def _fill(trial: Trial, distinct: float = math.inf) -> None:
     """Past ``distinct``, most messages are hard links, which are far quicker to make and to delete.
 
-    Those are listed and never read. If one were, the counts_of would show a repeat.
+    Those are listed and never read. If one were, the tally would show a repeat.
     """
     if trial.broker != "hermes":
         app.fill()

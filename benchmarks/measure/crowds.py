@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.measure import app
-from benchmarks.measure.app import counts_of
+from benchmarks.measure.app import tally
 from benchmarks.measure.meters import cpu_seconds, wait_until
 from benchmarks.measure.worker import crew
 from benchmarks.trial import Figures, Trial
@@ -41,7 +41,7 @@ def _measure(trial: Trial, workers: int, queues: int) -> Figures:
         for number in range(singles):
             app.mark.apply_async((number,), queue=names[number % queues])
             time.sleep(_GAP_SECONDS)
-        wait_until(lambda: counts_of.arrived() == singles, "the single tasks")
+        wait_until(lambda: tally.arrived() == singles, "the single tasks")
         between = cpu_seconds(pids)
 
         for each in members:
@@ -52,9 +52,9 @@ def _measure(trial: Trial, workers: int, queues: int) -> Figures:
         filled = cpu_seconds(pids)
         for each in members:
             each.resume()
-        wait_until(counts_of.is_complete, "the backlog")
+        wait_until(tally.is_complete, "the backlog")
         after = cpu_seconds(pids)
-    counts_of.check()
+    tally.check()
     return {
         "single_cpu": (between - before) / singles * 1e6,
         "backlog_cpu": (after - filled) / (trial.size - singles) * 1e6,

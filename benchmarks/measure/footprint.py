@@ -34,9 +34,9 @@ def delayed(trial: Trial) -> Figures:
         worker.catch_up("last")
         growth = worker.megabytes() - before
         worker.wait_until(lambda: _count_waiting(trial) <= trial.size, "the last ack")
-        if app.counts_of.arrived():
+        if app.tally.arrived():
             raise Invalid("A delayed task ran early")
-        app.counts_of.check(still_queued=_count_waiting(trial))
+        app.tally.check(still_queued=_count_waiting(trial))
         worker.kill()  # redis:// would spend longer on giving them back than on the trial.
     return {"growth": growth}
 

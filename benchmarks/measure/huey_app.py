@@ -4,18 +4,18 @@ import os
 
 from huey import SqliteHuey
 
-from benchmarks.measure.counts_of import Tally
+from benchmarks.measure.tally import Tally
 from benchmarks.trial import Trial
 
 trial = Trial.current()
-counts_of = Tally(trial.path("counts_of"), trial.size)
+tally = Tally(trial.path("tally"), trial.size)
 # SQLite's default would wait for the disk, which no other broker here does.
 huey = SqliteHuey(filename=str(trial.path("disk/huey.db")), fsync=False)
 
 
 @huey.task(name="mark")
 def mark(number: int) -> None:
-    counts_of.mark(number)
+    tally.mark(number)
 
 
 @huey.on_startup()

@@ -10,10 +10,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from benchmarks.measure import app
-from benchmarks.measure.app import counts_of
-from benchmarks.measure.counts_of import Tally, time_work
+from benchmarks.measure.app import tally
 from benchmarks.measure.databases import database
 from benchmarks.measure.meters import Invalid, wait_until
+from benchmarks.measure.tally import Tally, time_work
 from benchmarks.measure.worker import Worker
 from benchmarks.trial import Figures, Trial
 from kombu_hermes import Message
@@ -29,8 +29,8 @@ def run(trial: Trial) -> Figures:
     with _application(trial) as connection:
         _fill(trial, trial.size)
         with Worker(trial, app.LARAVEL, trial.contender.worker_options) as worker:
-            figures = time_work(counts_of, worker.pids, worker.wait_until)
-        counts_of.check(still_queued=_count(connection))
+            figures = time_work(tally, worker.pids, worker.wait_until)
+        tally.check(still_queued=_count(connection))
     return figures
 
 
@@ -38,11 +38,11 @@ def run_in_php(trial: Trial) -> Figures:
     with _application(trial) as connection:
         _fill(trial, trial.size)
         workers = [_queue_work(trial) for _ in range(os.cpu_count() or 1)]
-        figures = time_work(counts_of, [each.pid for each in workers], wait_until)
+        figures = time_work(tally, [each.pid for each in workers], wait_until)
         wait_until(lambda: not _count(connection), "the last job to be deleted")
         for each in workers:
             each.kill()
-        counts_of.check()
+        tally.check()
     return figures
 
 
@@ -67,7 +67,7 @@ def idle(trial: Trial) -> Figures:
     with _application(trial) as connection, Worker(trial, app.LARAVEL) as worker:
         figures = _count_queries(trial, connection)
         _fill(trial, trial.size)
-        worker.wait_until(counts_of.is_complete, "the worker to wake")
+        worker.wait_until(tally.is_complete, "the worker to wake")
     return figures
 
 
@@ -76,7 +76,7 @@ def idle_in_php(trial: Trial) -> Figures:
         worker = _queue_work(trial)
         figures = _count_queries(trial, connection)
         _fill(trial, trial.size)
-        wait_until(counts_of.is_complete, "the worker to wake")
+        wait_until(tally.is_complete, "the worker to wake")
         worker.kill()
     return figures
 
@@ -110,7 +110,7 @@ def _php_environment(trial: Trial) -> dict[str, str]:
     settings = {
         "QUEUE_CONNECTION": "database",
         "CACHE_STORE": "database",
-        "TALLY": str(trial.path("counts_of")),
+        "TALLY": str(trial.path("tally")),
     }
     return {**os.environ, **settings, "DB_URL": _database_url(trial)}
 
@@ -119,8 +119,8 @@ def _queue_work(trial: Trial) -> subprocess.Popen[bytes]:
     return subprocess.Popen([*_PHP, "queue:work", "--quiet"], env=_php_environment(trial))
 
 
-def _fill(trial: Trial, count: int, name: str = "counts_of") -> None:
-    _put(trial, [{"number": number, "counts_of": name} for number in range(count)])
+def _fill(trial: Trial, count: int, name: str = "tally") -> None:
+    _put(trial, [{"number": number, "tally": name} for number in range(count)])
 
 
 def _put(trial: Trial, payloads: list[dict[str, object]]) -> None:

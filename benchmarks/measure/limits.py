@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 
 from benchmarks.measure import app
-from benchmarks.measure.counts_of import Tally, time_arrivals
 from benchmarks.measure.messages import QUEUE
 from benchmarks.measure.meters import percentiles, wait_until
+from benchmarks.measure.tally import Tally, time_arrivals
 from benchmarks.measure.worker import Worker, crew
 from benchmarks.trial import Figures, Trial
 from celery_hermes import delay_many
@@ -25,11 +25,11 @@ def hot_key(trial: Trial) -> Figures:
     store, short = Broker(trial.url).store, max(trial.size // 50, 10)
 
     def block(name: str, count: int) -> Tally:
-        counts_of = Tally(trial.path(name), count)
+        tally = Tally(trial.path(name), count)
         delay_many(app.app.tasks["by_key"], ((_HOT, name, number) for number in range(count)))
         # Counting a long line is dear, so this asks seldom.
         wait_until(lambda: store.counts(QUEUE).blocked == count, "the line to form", pause=count / 25_000)
-        return counts_of
+        return tally
 
     with Worker(trial, app.LIMITS, options=["--concurrency=2"]) as worker:
         worker.warm_up()
@@ -72,10 +72,10 @@ def _time_other_keys(trial: Trial, worker: Worker, name: str, count: int) -> lis
     return time_arrivals(Tally(trial.path(name), count), send, worker.wait_until)
 
 
-def _drain(counts_of: Tally, count: int) -> Figures:
+def _drain(tally: Tally, count: int) -> Figures:
     """These tasks end at once, so the time between two starts is that which a freed slot takes to fill."""
-    wait_until(lambda: counts_of.arrived() >= count, "the line to move")
-    starts = sorted(filter(None, counts_of.times))[:count]
+    wait_until(lambda: tally.arrived() >= count, "the line to move")
+    starts = sorted(filter(None, tally.times))[:count]
     _, p99 = percentiles([later - earlier for earlier, later in itertools.pairwise(starts)])
     return {"rate": (count - 1) / (starts[-1] - starts[0]), "freed_slot": p99}
 
@@ -85,9 +85,9 @@ def rate(trial: Trial) -> Figures:
     with crew(trial, 3, app.LIMITS):
         delay_many(app.app.tasks["paced"], ((number,) for number in range(trial.size)))
         time.sleep((trial.size - 1) / app.PER_SECOND)
-        wait_until(app.counts_of.is_complete, "every task")
-    app.counts_of.check()
-    starts = sorted(app.counts_of.times)
+        wait_until(app.tally.is_complete, "every task")
+    app.tally.check()
+    starts = sorted(app.tally.times)
     measured = (len(starts) - 1) / (starts[-1] - starts[0])
     return {
         "rate": measured,

@@ -11,8 +11,8 @@ from typing import Any
 from kombu import Connection, Consumer, Producer, Queue
 
 from benchmarks.measure import floors
-from benchmarks.measure.counts_of import Tally
 from benchmarks.measure.meters import Cost, Invalid, cpu_seconds, wait_until
+from benchmarks.measure.tally import Tally
 from benchmarks.trial import Figures, Trial
 
 Send = Callable[[Producer, str, int], None]
@@ -45,15 +45,15 @@ def batch(trial: Trial) -> Figures:
 
 def _round_trip(trial: Trial, send: Send) -> tuple[Cost, Cost]:
     """What publishing cost, and what draining did."""
-    counts_of, publishing, draining = Tally(trial.path("counts_of"), trial.size), Cost(), Cost()
+    tally, publishing, draining = Tally(trial.path("tally"), trial.size), Cost(), Cost()
     with connect(trial) as connection:
         warm_up(trial, connection, send)
         producer = _producer(connection, QUEUE)
         with publishing.timing(trial):
             send(producer, QUEUE, trial.size)
         with draining.timing(trial):
-            consume(connection, QUEUE, trial.size, counts_of)
-    counts_of.check()
+            consume(connection, QUEUE, trial.size, tally)
+    tally.check()
     check_empty(trial)
     if trial.broker in floors.FLOORS:
         floor = floors.FLOORS[trial.broker](trial)
@@ -67,14 +67,14 @@ def _round_trip(trial: Trial, send: Send) -> tuple[Cost, Cost]:
 
 
 def competing(trial: Trial) -> Figures:
-    counts_of = Tally(trial.path("counts_of"), trial.size)
+    tally = Tally(trial.path("tally"), trial.size)
     with connect(trial) as connection:
         warm_up(trial, connection)
         _send(_producer(connection, QUEUE), QUEUE, trial.size)
     context = multiprocessing.get_context("fork")
     start, stop = context.Barrier(_CONSUMERS + 1), context.Event()
     consumers = [
-        context.Process(target=_compete, args=(trial, counts_of, start, stop)) for _ in range(_CONSUMERS)
+        context.Process(target=_compete, args=(trial, tally, start, stop)) for _ in range(_CONSUMERS)
     ]
     for each in consumers:
         each.start()
@@ -82,21 +82,21 @@ def competing(trial: Trial) -> Figures:
     wait_until(lambda: start.n_waiting == _CONSUMERS, "the consumers to connect")
     cpu, started = cpu_seconds(pids), time.monotonic()
     start.wait()
-    wait_until(counts_of.is_complete, "every message")
-    cost = Cost(max(counts_of.times) - started, cpu_seconds(pids) - cpu)
+    wait_until(tally.is_complete, "every message")
+    cost = Cost(max(tally.times) - started, cpu_seconds(pids) - cpu)
     stop.set()
     for each in consumers:
         each.join()
     if any(each.exitcode for each in consumers):
         raise Invalid("A consumer failed")
-    counts_of.check()
+    tally.check()
     check_empty(trial)
     return cost.per(trial.size)
 
 
-def _compete(trial: Trial, counts_of: Tally, start: Barrier, stop: Event) -> None:
+def _compete(trial: Trial, tally: Tally, start: Barrier, stop: Event) -> None:
     with connect(trial) as connection:
-        consumer = _consumer(connection, QUEUE, counts_of, _NUMBER_OF)
+        consumer = _consumer(connection, QUEUE, tally, _NUMBER_OF)
         start.wait()
         consumer.consume()
         while not stop.is_set():
@@ -119,10 +119,10 @@ def consume(
     connection: Connection,
     queue: str,
     count: int,
-    counts_of: Tally,
+    tally: Tally,
     number_of: Callable[[Any], int] = _NUMBER_OF,
 ) -> Consumer:
-    consumer = _consumer(connection, queue, counts_of, number_of)
+    consumer = _consumer(connection, queue, tally, number_of)
     consumer.consume()
     for _ in range(count):
         connection.drain_events(timeout=60)
@@ -147,12 +147,10 @@ def _send(producer: Producer, queue: str, count: int) -> None:
         producer.publish({"number": number, "text": _TEXT}, routing_key=queue)
 
 
-def _consumer(
-    connection: Connection, queue: str, counts_of: Tally, number_of: Callable[[Any], int]
-) -> Consumer:
+def _consumer(connection: Connection, queue: str, tally: Tally, number_of: Callable[[Any], int]) -> Consumer:
     def on_message(body: Any, message: Any) -> None:
         message.ack()
-        counts_of.mark(number_of(body))
+        tally.mark(number_of(body))
 
     return Consumer(
         connection.default_channel, [Queue(queue)], callbacks=[on_message], prefetch_count=PREFETCH

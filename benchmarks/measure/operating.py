@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import redis
 
 from benchmarks.measure import app
-from benchmarks.measure.app import counts_of
+from benchmarks.measure.app import tally
 from benchmarks.measure.meters import Invalid, wait_until
 from benchmarks.measure.worker import Worker
 from benchmarks.trial import Figures, Trial
@@ -46,8 +46,8 @@ def counters(trial: Trial) -> Figures:
     """A cost of 1% is lost in the noise between two runs, so the worker times its own counting."""
     app.fill()
     with Worker(trial, app.METERED_COUNTERS) as worker:
-        worker.wait_until(counts_of.is_complete, "every task")
-    counts_of.check()
+        worker.wait_until(tally.is_complete, "every task")
+    tally.check()
     metered = json.loads(trial.path("counters.json").read_text())
     done = sum(row["done"] for row in json.loads(b"".join(_output(trial, "stats", "--json"))))
     if done != trial.size:

@@ -6,9 +6,9 @@ import sys
 import psutil
 
 from benchmarks.measure import huey_app
-from benchmarks.measure.counts_of import time_work
-from benchmarks.measure.huey_app import counts_of, huey, mark
+from benchmarks.measure.huey_app import huey, mark, tally
 from benchmarks.measure.meters import Cost, Invalid, wait_until
+from benchmarks.measure.tally import time_work
 from benchmarks.trial import Figures, Trial
 
 _PROCESSES = 2
@@ -22,8 +22,8 @@ def send(trial: Trial) -> Figures:
         for number in range(trial.size):
             mark(number)
     while task := huey.dequeue():
-        counts_of.mark(*task.args)
-    counts_of.check()
+        tally.mark(*task.args)
+    tally.check()
     return cost.per(trial.size)
 
 
@@ -40,6 +40,6 @@ def run(trial: Trial) -> Figures:
 
     wait_until(have_started, "Huey's consumer to start")
     pids = [consumer.pid, *(each.pid for each in psutil.Process(consumer.pid).children(recursive=True))]
-    figures = time_work(counts_of, pids, wait_until)
-    counts_of.check(still_queued=huey.pending_count())
+    figures = time_work(tally, pids, wait_until)
+    tally.check(still_queued=huey.pending_count())
     return figures  # The runner ends the consumer.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmarks.contenders import NO_BROKER
 from benchmarks.measure import app, messages, no_broker
-from benchmarks.measure.app import counts_of
+from benchmarks.measure.app import tally
 from benchmarks.measure.messages import QUEUE
 from benchmarks.measure.meters import Cost
 from benchmarks.trial import Figures, Trial
@@ -31,10 +31,10 @@ def _time_sending(trial: Trial, send: Callable[[int], object]) -> Figures:
     with cost.timing(trial):
         send(trial.size)
     if trial.broker == NO_BROKER:
-        counts_of.check(still_queued=len(no_broker.waiting))
+        tally.check(still_queued=len(no_broker.waiting))
     else:
         with messages.connect(trial) as connection:
-            messages.consume(connection, QUEUE, trial.size, counts_of, lambda body: int(body[0][0]))
-        counts_of.check()
+            messages.consume(connection, QUEUE, trial.size, tally, lambda body: int(body[0][0]))
+        tally.check()
         messages.check_empty(trial)
     return cost.per(trial.size)

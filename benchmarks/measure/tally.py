@@ -16,7 +16,7 @@ _GAP_SECONDS = (0.005, 0.015)
 
 class Tally:
     def __init__(self, path: Path, size: int | None = None) -> None:
-        """With no size, it opens a counts_of that another process has made."""
+        """With no size, it opens a tally that another process has made."""
         size = size or path.stat().st_size // 9
         with path.open("a+b") as file:
             file.truncate(size * 9)
@@ -43,24 +43,24 @@ class Tally:
             raise Invalid(f"Of {self.size} messages, {self.arrived()} arrived and {still_queued} are queued")
 
 
-def time_work(counts_of: Tally, pids: Sequence[int | None], wait_until: Wait) -> Figures:
+def time_work(tally: Tally, pids: Sequence[int | None], wait_until: Wait) -> Figures:
     """Watch these processes run tasks that are already queued. The first tenth warms them up."""
-    skipped = counts_of.size // 10
-    wait_until(lambda: counts_of.arrived() >= skipped, "the first tasks")
-    cpu, left = cpu_seconds(pids), counts_of.size - counts_of.arrived()
-    wait_until(counts_of.is_complete, "every task")
+    skipped = tally.size // 10
+    wait_until(lambda: tally.arrived() >= skipped, "the first tasks")
+    cpu, left = cpu_seconds(pids), tally.size - tally.arrived()
+    wait_until(tally.is_complete, "every task")
     cpu = cpu_seconds(pids) - cpu
-    times = sorted(counts_of.times)[skipped:]
+    times = sorted(tally.times)[skipped:]
     return {"rate": (len(times) - 1) / (times[-1] - times[0])} | ({"cpu": cpu / left * 1e6} if left else {})
 
 
-def time_arrivals(counts_of: Tally, send: Callable[[int], object], wait_until: Wait) -> list[float]:
+def time_arrivals(tally: Tally, send: Callable[[int], object], wait_until: Wait) -> list[float]:
     """Send each number by itself, and return the seconds that each took to arrive."""
     gaps, sent = random.Random(0), []
-    for number in range(counts_of.size):
+    for number in range(tally.size):
         time.sleep(gaps.uniform(*_GAP_SECONDS))  # Uneven, so as not to keep step with a poller.
         sent.append(time.monotonic())
         send(number)
-    wait_until(counts_of.is_complete, "every task")
-    counts_of.check()
-    return [arrived - left for left, arrived in zip(sent, counts_of.times, strict=True)]
+    wait_until(tally.is_complete, "every task")
+    tally.check()
+    return [arrived - left for left, arrived in zip(sent, tally.times, strict=True)]

@@ -14,10 +14,10 @@ from celery import chord
 
 from benchmarks.contenders import NO_BROKER, STOCK
 from benchmarks.measure import app
-from benchmarks.measure.app import counts_of
-from benchmarks.measure.counts_of import time_arrivals, time_work
+from benchmarks.measure.app import tally
 from benchmarks.measure.messages import QUEUE, check_empty
 from benchmarks.measure.meters import Invalid, percentiles
+from benchmarks.measure.tally import time_arrivals, time_work
 from benchmarks.measure.worker import Worker
 from benchmarks.trial import Figures, Trial
 from kombu_hermes import Emitter
@@ -46,8 +46,8 @@ def handled(trial: Trial) -> Figures:
 
 def _work_off(trial: Trial, feature: str = "") -> Figures:
     with Worker(trial, feature) as worker:
-        figures = time_work(counts_of, [trial.redis_pid, *worker.pids], worker.wait_until)
-    counts_of.check()
+        figures = time_work(tally, [trial.redis_pid, *worker.pids], worker.wait_until)
+    tally.check()
     check_empty(trial)
     return figures
 
@@ -77,7 +77,7 @@ def _as_php_writes(type: str, payload: object) -> str:
 def _time_arrivals(trial: Trial, send: Callable[[int], object], feature: str = "") -> Figures:
     with Worker(trial, feature) as worker:
         worker.warm_up()
-        p50, p99 = percentiles(time_arrivals(counts_of, send, worker.wait_until))
+        p50, p99 = percentiles(time_arrivals(tally, send, worker.wait_until))
         worker.kill()
     return {"p50": p50, "p99": p99}
 

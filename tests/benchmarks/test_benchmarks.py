@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 import docutils.core
 import pytest
-from benchmarks.measure.counts_of import Tally
 
 from benchmarks import plan, rst, tables
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure.meters import Invalid
+from benchmarks.measure.tally import Tally
 from benchmarks.results import Outcome, Results
 from benchmarks.scenarios import SCENARIOS
 from tests.support.processes import require
@@ -41,15 +41,15 @@ def publishing(**rates):
 
 
 def test_a_lost_or_repeated_message_spoils_a_trial(tmp_path):
-    counts_of = Tally(tmp_path / "counts_of", 2)
-    counts_of.mark(0)
-    counts_of.check(still_queued=1)
+    tally = Tally(tmp_path / "tally", 2)
+    tally.mark(0)
+    tally.check(still_queued=1)
     with pytest.raises(Invalid, match="Of 2 messages, 1 arrived"):
-        counts_of.check()
-    counts_of.mark(1)
-    counts_of.mark(1)
+        tally.check()
+    tally.mark(1)
+    tally.mark(1)
     with pytest.raises(Invalid, match="1 deliveries were repeats"):
-        counts_of.check()
+        tally.check()
 
 
 def test_each_round_starts_with_another_broker():

@@ -1,27 +1,29 @@
 """Lets a background thread wake the event loop."""
 
 import contextlib
-import os
+import socket
 
 
 class Bell:
-    """A descriptor that is readable from ``ring`` until ``silence``."""
+    """A descriptor that is readable from ``ring`` until ``silence``. Neither call ever waits.
+
+    It is a pair of sockets, since Windows cannot select on a pipe, and eventlet waits on one in any mode.
+    """
 
     def __init__(self) -> None:
-        self.fileno, self._writer = os.pipe()
-        os.set_blocking(self.fileno, False)
-        os.set_blocking(self._writer, False)
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
+        self.fileno = self._reader.fileno()
 
     def ring(self) -> None:
-        # eventlet's os.write yields, and raises if another thread rings meanwhile. writev is left unpatched.
-        with contextlib.suppress(BlockingIOError):
-            os.writev(self._writer, [b"."])
+        with contextlib.suppress(OSError):  # It is full of earlier rings, or another thread has closed it.
+            self._writer.send(b"!")
 
     def silence(self) -> None:
-        # eventlet's os.read waits on an empty pipe, whatever its mode. readv is left unpatched.
         with contextlib.suppress(BlockingIOError):
-            os.readv(self.fileno, [bytearray(4096)])
+            self._reader.recv(65536)
 
     def close(self) -> None:
-        os.close(self.fileno)
-        os.close(self._writer)
+        self._reader.close()
+        self._writer.close()

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from celery_hermes.web import create_app, site
+from celery_hermes.web import create_app
 from tests.cli.conftest import cli, disk, queues, queues_at  # noqa: F401
 from tests.support.waiting import wait_until
 
@@ -61,6 +61,6 @@ class Visitor:
 @pytest.fixture
 def visit(monkeypatch):
     """On a busy machine a page would show its previous reading. These pages wait for a fresh one."""
-    monkeypatch.setattr(site, "_PATIENCE_SECONDS", 20)
+    monkeypatch.setattr("celery_hermes.web.dashboard._PATIENCE_SECONDS", 20)
     monkeypatch.setattr("celery_hermes.web.readings._REST_FACTOR", 0)
     return Visitor

@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from celery_hermes.web import site
 from kombu_hermes import Message, StoreUnavailable
 from kombu_hermes.stores.filesystem.browser import FileBrowser
 from kombu_hermes.stores.values import Failure
@@ -69,7 +68,7 @@ def test_a_long_change_shows_its_progress_and_says_where_it_ended(disk, visit, m
 
     action, fields = visitor.get("/replay").form()
     monkeypatch.setattr(FileBrowser, "revive", revive_slowly)
-    monkeypatch.setattr(site, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("celery_hermes.web.dashboard._PATIENCE_SECONDS", 0.01)
     visitor.post(action, fields)
     progress = f"/changes/{fields['id']}"
     wait_until(lambda: "2 of 5 done" in visitor.peek(progress).text)

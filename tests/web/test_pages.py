@@ -8,7 +8,7 @@ from celery import Celery
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from celery_hermes import Hermes
-from celery_hermes.web import create_app, scans, site
+from celery_hermes.web import create_app, scans
 from celery_hermes.web.views import types
 from kombu_hermes.stores.filesystem import files
 from kombu_hermes.stores.values import Failure
@@ -129,7 +129,7 @@ def test_a_search_that_reached_its_bound_says_so(disk, visit, monkeypatch):
 def test_no_page_waits_for_a_slow_store(disk, visit, monkeypatch):
     disk.put(failure="It broke")
     visitor, may_answer, read_message = visit(disk.app()), threading.Event(), files.read_message
-    monkeypatch.setattr(site, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("celery_hermes.web.dashboard._PATIENCE_SECONDS", 0.01)
     monkeypatch.setattr(files, "read_message", lambda *args: may_answer.wait(60) and read_message(*args))
     for url, note in (("/failures", "Reading the store"), ("/messages", "Reading"), ("/replay", "Counting")):
         page = visitor.peek(url)

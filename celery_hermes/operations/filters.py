@@ -6,6 +6,7 @@ import json
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -84,8 +85,8 @@ class Filter:
     reason: str | None = None
     failed_since: float | None = None
     group: str | None = None
-    #: Particular messages, by ``key_of``.
-    keys: frozenset[str] = frozenset()
+    #: Particular messages, by ``key_of``. Equal bodies share a key, so each mention picks one of them.
+    keys: Sequence[str] = ()
     #: Leaves out what failed after this time, or was created after it.
     until: float | None = None
     limit: int | None = None
@@ -149,15 +150,17 @@ class Filter:
     ) -> Iterator[Stored]:
         def matching() -> Iterator[Stored]:
             states = [each for each in self.states if each is State.FAILED or not self.picks_failures]
-            broker, keys, reads_bodies = deployment.broker, self.keys, self.reads_bodies
+            broker, keys, reads_bodies = deployment.broker, Counter(self.keys), self.reads_bodies
             picks_content = self._picks_content
             for stored in scan(broker, queues, states, deployment.warn):
                 on_read()
-                if keys and key_of(stored) not in keys:
+                if keys and not keys[key_of(stored)]:
                     continue
                 if picks_content and (outline := broker.skim(stored)) and not self._matches_content(outline):
                     continue  # Most messages of a long search end here.
                 if not reads_bodies or self.matches(SkimmedMessage(broker, stored)):
+                    if keys:
+                        keys[key_of(stored)] -= 1
                     yield stored
 
         return itertools.islice(matching(), self.limit and min(self.limit, sys.maxsize))

@@ -84,7 +84,7 @@ class RequestedChange:
         plan = self.action.plan(deployment, self.wanted, self.reset_retries)
         self.total = plan.total
         with contextlib.closing(plan.steps) as steps:
-            while not self.is_stopped and (outcome := next(steps, None)):
+            while not (self.is_stopped and plan.may_stop()) and (outcome := next(steps, None)):
                 yield outcome
 
 

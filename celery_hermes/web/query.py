@@ -57,7 +57,7 @@ class PageQuery:
         if wrong := set(named) - {state.value for state in allowed}:
             choices = ", ".join(state.value for state in allowed)
             raise UsageError(f"The state must be one of {choices}, not {min(wrong)!r:.50}.")
-        keys = frozenset(values.get("key", ()))
+        keys = values.get("key", ())
         fields: dict[str, Any] = {name: self._duration(name) for name in _DURATIONS}
         fields |= {name: self._flag(name) for name in _FLAGS}
         return Filter(

@@ -5,6 +5,11 @@ import threading
 
 import pytest
 
+from celery_hermes.operations.deployment import Deployment
+from celery_hermes.operations.filters import AT_REST, Filter
+from celery_hermes.operations.messages import key_of
+from celery_hermes.operations.move import plan_move
+from celery_hermes.web.changes import Action, RequestedChange
 from kombu_hermes import Message, StoreUnavailable
 from kombu_hermes.stores.filesystem.browser import FileBrowser
 from kombu_hermes.stores.values import Failure
@@ -80,6 +85,33 @@ def test_a_long_change_shows_its_progress_and_says_where_it_ended(disk, visit, m
     text = visitor.get(progress).text
     assert f"Replayed {done} of 5" in text and cause in text
     assert disk.counts_of() == (done, 0, 0, 5 - done)
+
+
+def test_a_selection_takes_as_many_twins_as_were_ticked(disk, visit):
+    twin = disk.broker.pack("normal", Message("twin"))
+    for _ in range(2):
+        disk.store.put("normal", twin)
+    disk.put("other")
+    first, _, other = map(key_of, disk.stored("ready"))
+    visitor = visit(disk.app())
+    visitor.confirm(visitor.get(f"/discard?selection=1&key={first}&key={other}"))
+    assert [each.body for each in disk.stored("ready")] == [twin.body]
+    disk.store.put("normal", twin)
+    visitor.confirm(visitor.get(f"/discard?selection=1&key={first}&key={first}"))
+    assert disk.stored("ready") == []
+
+
+def test_a_change_that_is_stopped_within_a_batch_reports_all_of_that_batch(disk):
+    for _ in range(3):
+        disk.put()
+    move = Action(
+        "Move", "Moved", [], lambda deployment, wanted, _: plan_move(deployment, wanted, "high", None)
+    )
+    change, reported = RequestedChange("id", move, Filter(["normal"], AT_REST), False, "", ""), 0
+    with Deployment(disk.app()) as deployment:
+        for _ in change.steps(deployment):
+            change.is_stopped, reported = True, reported + 1
+    assert reported == disk.counts_of("high")[0] == 3
 
 
 @each_backend(only={"sqs"})

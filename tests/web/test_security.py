@@ -7,6 +7,7 @@ import pickle
 import pytest
 from celery import Celery
 
+from celery_hermes.operations.messages import key_of
 from celery_hermes.web import create_app, security
 from kombu_hermes import ConfigurationError
 from kombu_hermes.stores.base import PAUSED
@@ -153,6 +154,20 @@ def test_a_payload_is_on_its_own_page_alone_with_secrets_hidden_until_asked_for(
         assert "Brno" in page.text and "hunter2" not in page.html
         assert "hunter2" in visitor.get(page.link("Show 1 hidden value")).text
     assert "hidden values of the message 'a' were shown" in caplog.text
+
+
+def test_a_positional_secret_is_hidden_before_the_apps_tasks_are_imported(disk, visit):
+    app = disk.app()
+    app.send_task("login", ["Brno", "hunter2"])
+    close_pools(app)
+
+    def login(user, password):
+        pass
+
+    app.loader.import_default_modules = lambda: app.task(login, name="login", shared=False)
+    [stored] = disk.stored("ready", "celery")
+    page = visit(app).get(f"/messages/{key_of(stored)}?queue=celery")
+    assert "Brno" in page.text and "hunter2" not in page.html
 
 
 @pytest.mark.parametrize("megabytes", [1, pytest.param(60, marks=pytest.mark.long)])

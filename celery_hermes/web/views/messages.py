@@ -1,5 +1,6 @@
 """The search for messages, and one message."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -74,7 +75,7 @@ def message(key: str) -> tuple[str, int]:
         request.args.get("reveal") == "1",
     )
     states = sorted(scans.READING_ORDER, key=lambda each: each.value != state)
-    wanted = Filter([queue] if queue else [], states, keys=frozenset([key]), limit=1)
+    wanted = Filter([queue] if queue else [], states, keys=[key], limit=1)
     reading = wait(
         current_dashboard().ask_in_parts(
             ("message", key, queue, reveal), partial(_find, wanted=wanted, reveal=reveal)
@@ -109,6 +110,8 @@ def _details(deployment: Deployment, inspected: InspectedMessage, reveal: bool) 
         # Without keys there is no telling which parts are secret, so all of it is hidden until asked for.
         body = stored.body[:_LONGEST_BODY].decode(errors="backslashreplace")
         return details | {"body": body if reveal else None, "is_body_cut": len(stored.body) > _LONGEST_BODY}
+    with contextlib.suppress(OperationError):  # A site that mounts the dashboard may not import its tasks.
+        deployment.loaded_app()
     names = argument_names(deployment.app.tasks.get(message.type))
     details["payload"] = preview(message.payload, reveal=reveal, argument_names=names)
     details["context"] = preview(inspected.context, reveal=reveal) if inspected.context else None

@@ -14,7 +14,11 @@ class Bell:
         self._reader, self._writer = socket.socketpair()
         self._reader.setblocking(False)
         self._writer.setblocking(False)
-        self.fileno = self._reader.fileno()
+
+    @property
+    def fileno(self) -> int:
+        """It is -1 once the bell is closed, as the number may then have a new owner."""
+        return self._reader.fileno()
 
     def ring(self) -> None:
         with contextlib.suppress(OSError):  # It is full of earlier rings, or another thread has closed it.

@@ -1,36 +1,32 @@
 """Sleeping until the store has news, or another thread says so."""
 
-import contextlib
 import select
-import socket
+
+from kombu_hermes.stores.bell import Bell
 
 
 class Waiter:
-    """A socket pair through which any thread can wake the consuming one."""
+    """A bell through which any thread can wake the consuming one."""
 
     def __init__(self) -> None:
-        self._sockets: tuple[socket.socket, ...] = ()
+        self._bell: Bell | None = None
 
     def opened(self) -> "Waiter":
-        """The sockets are made on first use, so that a producer has none."""
-        if not self._sockets:
-            sockets = socket.socketpair()
-            for each in sockets:
-                each.setblocking(False)
-            self._sockets = sockets
+        """The bell is made on first use, so that a producer has none."""
+        self._bell = self._bell or Bell()
         return self
 
     def fileno(self) -> int:
-        return self._sockets[0].fileno()
+        assert self._bell
+        return self._bell.fileno
 
     def wake(self) -> None:
-        if self._sockets:
-            with contextlib.suppress(OSError):  # If it is full, a wake-up is on its way already.
-                self._sockets[1].send(b"!")
+        if self._bell:
+            self._bell.ring()
 
     def clear(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._sockets[0].recv(4096)
+        if self._bell:
+            self._bell.silence()
 
     def wait(self, seconds: float, store_descriptor: int | None) -> None:
         descriptors = [self.fileno()] if store_descriptor is None else [self.fileno(), store_descriptor]
@@ -44,5 +40,5 @@ class Waiter:
         self.clear()
 
     def close(self) -> None:
-        for each in self._sockets:
-            each.close()
+        if self._bell:
+            self._bell.close()

@@ -1,15 +1,14 @@
 """Windows and macOS, through the watchdog library."""
 
-import contextlib
 import importlib
 import itertools
 import logging
 import os
-import socket
 from collections import deque
 from typing import Any
 
 from kombu_hermes import native
+from kombu_hermes.stores.bell import Bell
 from kombu_hermes.stores.filesystem.notifiers.base import News, Notifier
 
 logger = logging.getLogger("kombu_hermes")
@@ -27,11 +26,11 @@ class WatchdogNotifier(Notifier):
         self._numbers: dict[str, int] = {}  # By directory.
         self._counter = itertools.count()
         self._arrived: deque[tuple[int, str]] = deque(maxlen=_MOST_UNREAD)
-        self._sockets: tuple[socket.socket, ...] = ()
+        self._bell: Bell | None = None
         self._has_warned = False
 
     def fileno(self) -> int | None:
-        return self._sockets[0].fileno() if self._sockets else None
+        return self._bell.fileno if self._bell else None
 
     def watch(self, directory: str, root: str) -> int | None:
         # Among greenlets, the library's blocking call would stop the whole process.
@@ -49,10 +48,7 @@ class WatchdogNotifier(Notifier):
 
     def _observe(self, root: str) -> Any:
         events, observers = map(importlib.import_module, ("watchdog.events", "watchdog.observers"))
-        if not self._sockets:
-            self._sockets = socket.socketpair()
-            for each in self._sockets:
-                each.setblocking(False)
+        self._bell = self._bell or Bell()
         observer, kinds = observers.Observer(), [events.FileCreatedEvent, events.FileMovedEvent]
         observer.schedule(self, os.path.normpath(root), recursive=True, event_filter=kinds)
         observer.start()
@@ -63,8 +59,8 @@ class WatchdogNotifier(Notifier):
         directory, name = os.path.split(event.dest_path or event.src_path)
         if (number := self._numbers.get(directory)) is not None:
             self._arrived.append((number, name))
-            with contextlib.suppress(OSError, IndexError):  # It is full of wake-ups already, or closed.
-                self._sockets[1].send(b"!")
+            if bell := self._bell:
+                bell.ring()
 
     def unwatch(self, watch: int) -> None:
         self._numbers = {directory: each for directory, each in self._numbers.items() if each != watch}
@@ -72,10 +68,9 @@ class WatchdogNotifier(Notifier):
             self._stop_observers()
 
     def read(self) -> News | None:
-        if not self._sockets:
+        if not self._bell:
             return None
-        with contextlib.suppress(BlockingIOError):
-            self._sockets[0].recv(65536)
+        self._bell.silence()
         count = len(self._arrived)
         arrived = [self._arrived.popleft() for _ in range(count)]
         return News(arrived, overflowed=count == _MOST_UNREAD) if arrived else None
@@ -83,9 +78,9 @@ class WatchdogNotifier(Notifier):
     def close(self) -> None:
         self._numbers = {}
         self._stop_observers()
-        sockets, self._sockets = self._sockets, ()
-        for each in sockets:
-            each.close()
+        bell, self._bell = self._bell, None
+        if bell:
+            bell.close()
 
     def _stop_observers(self) -> None:
         observers, self._observers = self._observers, {}

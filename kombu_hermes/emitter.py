@@ -101,7 +101,8 @@ class BufferedEmitter(Sender):
 
     def send(self, message: Message, priority: int = DEFAULT_PRIORITY) -> Message:
         held = message
-        with contextlib.suppress(TypeError, RecursionError):  # The flush judges what cannot be copied.
+        # What cannot be copied is kept as it is, and the flush sends or refuses it.
+        with contextlib.suppress(TypeError, RecursionError):
             held = copy.deepcopy(message)  # As in PHP, a later change to the payload is not sent.
         self._buffer.append((held, priority))
         return message

@@ -36,7 +36,8 @@ class HermesRedisBackend(RedisBackend):  # type: ignore[misc]
                 params[name] = getattr(options, name)
         self._aim(address)
 
-        if "global_keyprefix" not in own_options:  # Celery has applied that one.
+        # Celery itself applies a prefix from the backend's options.
+        if "global_keyprefix" not in own_options:
             for name in ("task_keyprefix", "group_keyprefix", "chord_keyprefix"):
                 setattr(self, name, options.global_keyprefix.encode() + getattr(self, name))
 

@@ -61,7 +61,7 @@ class ResultFiles:
         """Add to the end of a file that other processes add to as well."""
         with contextlib.ExitStack() as stack:
             descriptor = self._open_to_append(path)
-            if system.IS_WINDOWS:  # There, appending is a seek and then a write.
+            if system.IS_WINDOWS:  # Windows appends in two steps, so two writers could overwrite each other.
                 stack.enter_context(locks.locked(descriptor))
             else:
                 stack.callback(os.close, descriptor)

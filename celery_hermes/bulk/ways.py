@@ -29,7 +29,8 @@ def way_for(task: Any, options: Mapping[str, Any]) -> Way:
     if (
         app.conf.task_always_eager
         or withhold.get()
-        or any(map(options.get, ("producer", "publisher", "connection")))  # It may be in a batch of its own.
+        # The caller's producer may be in a batch of its own.
+        or any(map(options.get, ("producer", "publisher", "connection")))
         or "apply_async" in vars(task)
         or not {Task, LimitedTask}.issuperset(owners)
         or (isinstance(task, LimitedTask) and task.unique_limit())

@@ -42,7 +42,7 @@ def web(deployment: Deployment, host: str, port: int, read_only: bool, names: Se
     It takes its token from HERMES_WEB_TOKEN, or makes one and prints a link with it.
     """
     waitress = import_extra("waitress", "web")
-    if not host:  # As from an unset shell variable. It would mean every address.
+    if not host:  # An unset shell variable must never mean every address.
         raise CommandError("--host needs an address.", BAD_USAGE)
     if (given := os.environ.get(_TOKEN_VARIABLE)) == "":
         raise CommandError(

@@ -76,7 +76,7 @@ class RecordedSend:
                 return None
             return rows.insert_linked(connection, self._database, message, queue, terms)
 
-        if terms != _NO_TERMS:  # Only the row holds them.
+        if terms != _NO_TERMS:  # Only the row holds the terms, so it must be written.
             return self._database.run(work, with_links=True)
         if time.monotonic() >= self._rest_until:
             try:

@@ -48,7 +48,7 @@ def named_limits(task: Any) -> list[tuple[str, Concurrency | Rate]]:
 def _source_of(key: Key) -> str:
     """Text that changes when a deploy changes the key."""
     if callable(key):
-        with contextlib.suppress(OSError, TypeError):  # It has no source.
+        with contextlib.suppress(OSError, TypeError):  # Python cannot find the function's source.
             return inspect.getsource(key)
     return describe(key)
 

@@ -74,7 +74,8 @@ def _book(records: Records, pace: Pace, id: str, expires: float, backlog: Callab
         if has_ticket and earliest <= now + _SLACK_SECONDS:
             turns.admit_at = max(earliest, now - _SLACK_SECONDS) + pace.interval
             return None
-        if has_ticket and earliest < now + pace.interval / 2:  # The one before it was late.
+        # The previous turn started late, so this one waits a little.
+        if has_ticket and earliest < now + pace.interval / 2:
             return earliest
         if turns.book_at > now and (token := removals.token(records)) != turns.token:
             # Booked turns may have lost their messages to a purge or a cancel.

@@ -65,7 +65,8 @@ def noting_removals(deployment: Deployment, steps: Steps) -> Steps:
     try:
         yield from steps
     finally:
-        with contextlib.suppress(StoreError):  # The workers' sweep finds them later.
+        # Without the note, the workers' sweep frees the keys and turns later.
+        with contextlib.suppress(StoreError):
             removals.note(deployment.broker.store.records)
 
 
@@ -97,7 +98,7 @@ def _replay_afresh(broker: Broker, warn: Callable[[str], None], stored: Stored) 
         envelope = broker.unpack(stored)
     except SerializeError:
         return _result(broker.browser.revive(stored))
-    # A store restarts a job whose deadline has passed by itself, and lifts the deadline too.
+    # If the job's deadline has passed, revive resets its retries and lifts the deadline too.
     if not envelope.message.retries or (envelope.policy and envelope.policy.refusal(0)):
         return _result(broker.browser.revive(stored))
     message, queue = dataclasses.replace(envelope.message, retries=0), stored.queue

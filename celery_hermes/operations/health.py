@@ -93,9 +93,8 @@ def _write_to_store(deployment: Deployment) -> Finding:
     """A message, since a full Redis still takes records. Its queue is one that nobody reads or lists."""
     store = deployment.broker.store
     store.probe()
-    if (
-        store.records is None
-    ):  # There a queue is a resource of the server's, which takes rights and time to make.
+    # On a store without records, a queue is a resource of the server's, which takes rights and time to make.
+    if store.records is None:
         return Finding("ok", "It answers. A write is not tried on this transport.")
     queue = f"{PROBE_PREFIX}{uuid.uuid4().hex}"
     try:
@@ -140,7 +139,7 @@ def _confirm_stuck(
         return
     time.sleep(_SECOND_LOOK_SECONDS)
     rows = queue_statuses(deployment, [queue for queue, _ in suspects.values()])
-    # What a worker did meanwhile must clear it, however short the wait that is allowed.
+    # A worker that has taken anything since the first look is not stuck, however small max_wait is.
     again = _suspects(registered_workers(deployment), rows, seconds)
     for (name, pid), (queue, idle) in again.items():
         if (name, pid) in suspects and idle >= max(suspects[name, pid][1], _SECOND_LOOK_SECONDS):

@@ -33,7 +33,7 @@ _ERRORS = (
     (UsageError, 400, "That cannot be done as it was asked"),
     (OperationError, 404, "That was not found"),
     (NotSupported, 501, "This transport cannot do that"),
-    (HermesError, 500, "The dashboard is not set up rightly"),
+    (HermesError, 500, "The dashboard is not set up correctly"),
 )
 
 

@@ -80,7 +80,7 @@ class Pending(Generic[T]):
             previous = None
         seconds = until - time.monotonic()
         if previous and not previous.error and previous.ended - previous.started > seconds:
-            seconds = 0  # This read will take as long.
+            seconds = 0  # This read is likely to outlast the wait too, so the previous one is shown at once.
         is_done = latest.done.wait(max(seconds, 0)) and not latest.is_abandoned
         now, shown = time.monotonic(), latest if is_done else previous
         running_seconds = None if is_done else now - latest.started

@@ -62,7 +62,8 @@ class PoolCalls:
             pickled = pickle.dumps((target, _without_repeated_arguments(*args), run), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             self._endings.give_up(request.message, error, request)
-            raise TaskRevokedError(request.id) from None  # On this alone, Celery frees the pool's slot.
+            # This is the only error after which Celery frees the pool's slot.
+            raise TaskRevokedError(request.id) from None
         return self._apply_async(in_pool.run_pickled, (pickled,), **options)
 
     def _on_return(self, request: EndingRequest, job: Job | None, value: Any) -> None:

@@ -80,7 +80,7 @@ def request_class(task: Any, endings: Endings) -> type:
     own = symbol_by_name(task.Request)
     if vars(own).get("endings") is endings:
         return own  # type: ignore[no-any-return]
-    if issubclass(own, EndingRequest):  # An earlier worker in this process has been here.
+    if issubclass(own, EndingRequest):  # An earlier worker in this process made this class.
         return type(own.__name__, (own,), {"endings": endings})
     return type(
         own.__name__, (EndingRequest,) if own is Request else (own, EndingRequest), {"endings": endings}

@@ -53,7 +53,7 @@ class Access:
                 self._give(descriptor, mode, self._dir_mode is not None)
             finally:
                 os.close(descriptor)
-        self._look_at = 0.0  # This may have been the model itself.
+        self._look_at = 0.0  # This may be the directory whose owner and mode new files copy, so look again.
 
     def _look(self) -> None:
         try:

@@ -20,5 +20,5 @@ def page() -> str:
 def _read(deployment: Deployment) -> list[dict[str, Any]]:
     try:
         return worker_rows(deployment)
-    except NotSupported:  # The page explains that from what the transport can do.
+    except NotSupported:  # The page itself says that workers cannot register on this transport.
         return []

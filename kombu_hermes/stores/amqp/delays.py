@@ -48,7 +48,7 @@ def declare_rung(channel: amqp.Channel, topology: Topology, queue: str, rung: in
         arguments |= {
             "x-queue-type": "quorum",
             "x-dead-letter-strategy": "at-least-once",
-            "x-overflow": "reject-publish",  # Which at-least-once requires.
+            "x-overflow": "reject-publish",  # The at-least-once strategy requires this.
         }
     advice = "It holds delayed messages. Give every program the same quorum_delays, or delete it once empty."
     with explaining_406(name, advice):

@@ -109,7 +109,8 @@ class AmqpStore(Store):
 
     def purge(self, queue: str) -> int:
         def purge(opened: OpenLink) -> int:
-            names = [name for name, _ in _ladder(opened.publisher, queue)][::-1]  # The way messages move.
+            # Purge in the order in which messages move, so that none slips past.
+            names = [name for name, _ in _ladder(opened.publisher, queue)][::-1]
             if opened.publisher.depth(queue) is not None:
                 names.append(queue)
             return sum(opened.publisher.channel.queue_purge(name) or 0 for name in names)

@@ -154,7 +154,7 @@ def _in_disk_order(directory: str) -> Iterator[str]:
     """
     entries, size = files.entries_in(directory), 100
     while some := list(itertools.islice(entries, size)):
-        if not system.IS_WINDOWS:  # There the number costs a system call.
+        if not system.IS_WINDOWS:  # On Windows, each inode number costs a system call.
             some.sort(key=os.DirEntry.inode)
         yield from [name for entry in some if (name := entry.name).endswith(names.SUFFIX)]
         size = min(size * 4, 5 * _SLICE)

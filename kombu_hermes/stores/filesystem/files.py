@@ -50,7 +50,7 @@ class _Opener:
     def open(self, path: str) -> int:
         try:
             return os.open(path, self._flags)
-        except PermissionError:  # Only a file's owner may spare it.
+        except PermissionError:  # Only a file's owner may open it with O_NOATIME.
             self._flags = _READ
         return os.open(path, _READ)
 
@@ -108,7 +108,7 @@ def remove(path: str) -> bool:
         os.unlink(path)
     except FileNotFoundError:
         return False
-    except (IsADirectoryError, PermissionError):  # The second is how macOS and Windows say the first.
+    except (IsADirectoryError, PermissionError):  # For a directory, macOS and Windows raise PermissionError.
         if not os.path.isdir(path):
             raise
         shutil.rmtree(path, ignore_errors=True)

@@ -97,7 +97,8 @@ class Clients:
         defaults = {
             "linger.ms": 0,
             "max.in.flight.requests.per.connection": 1,  # A retry then keeps the order.
-            "message.max.bytes": 1_000_000_000,  # The broker judges, so any record can go to failed.
+            # Only the broker limits the size, so any record can go to failed.
+            "message.max.bytes": 1_000_000_000,
         }
         if "delivery.timeout.ms" not in self._given:  # This is another name for the same setting.
             defaults["message.timeout.ms"] = int(TIMEOUT_SECONDS * 1000)

@@ -56,7 +56,8 @@ class KafkaStore(Store):
         self._lookups = Lookups(clients)
         self._writer = RecordWriter(self._producer, options)
         self._subscriptions = Subscriptions(clients, self._producer, self._writer, options)
-        weakref.finalize(self, self._subscriptions.close)  # Or a store left open would keep its partitions.
+        # Otherwise a store that is never closed would keep its partitions.
+        weakref.finalize(self, self._subscriptions.close)
 
     @property
     def records(self) -> None:

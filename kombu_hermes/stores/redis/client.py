@@ -137,7 +137,7 @@ class RedisClient:
                 try:
                     return self._lend(connection, action, request, arguments)
                 except (redis.ConnectionError, redis.ReadOnlyError):
-                    self.close()  # The others are as old.
+                    self.close()  # The other idle connections are probably broken too.
                     request = resent
             return self._lend(self.endpoint.open(), action, request, arguments)
         except redis.RedisError as error:

@@ -114,7 +114,7 @@ class Waker:
         try:
             return self._look(queues, script, keys, arguments)
         except StoreUnavailable:
-            # It may have claimed messages that nobody knows of. Under a new name, those get no grace.
+            # The script may have claimed messages whose reply was lost. A new holder's name disowns them.
             self._lose_tracking()
             self._holder = new_holder()
             raise

@@ -92,7 +92,8 @@ class Declarations:
         expires, ttl = (_seconds(arguments.get(name)) for name in ("x-expires", "x-message-ttl"))
         if mailboxes.is_mailbox(queue):
             queue, auto_delete = self.own_name(queue), True
-        durable = durable and not queue.endswith(".pidbox")  # Commands and replies outlive nobody.
+        # Control commands and their replies are of no use once their reader has gone.
+        durable = durable and not queue.endswith(".pidbox")
         is_transient = bool(auto_delete or exclusive or (expires and not durable))
         if is_transient and self._store.records is None and not durable:
             raise NotSupported(_NO_RECORDS)

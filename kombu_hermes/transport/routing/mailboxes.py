@@ -24,7 +24,7 @@ def count_namesakes(queue: str, others: Iterable[str]) -> int:
 
 
 def _has_ended(host: str, pid: str) -> bool:
-    # Outside POSIX, signal 0 is no mere question.
+    # On Windows, signal 0 is Ctrl-C, so it cannot test whether a process lives.
     if host != socket.gethostname() or os.name != "posix" or not pid.isdecimal():
         return False
     try:
@@ -33,4 +33,4 @@ def _has_ended(host: str, pid: str) -> bool:
         return True
     except PermissionError:
         return False
-    return int(pid) == os.getpid()  # In a container, each life has the same number.
+    return int(pid) == os.getpid()  # A restarted container gives its worker the same process id again.

@@ -72,7 +72,8 @@ def sweep(broker: Broker, store: Store) -> Iterator[None]:
     now = records.now()
     old = {id for id, check_at in records.all(TABLE).items() if (numeric(check_at) or 0) < now}
     for queue in store.queues() if old else ():
-        for state in (State.DELAYED, State.BLOCKED, State.READY, State.IN_FLIGHT):  # As a message moves.
+        # The states are read in the order in which a message moves, so that none is missed.
+        for state in (State.DELAYED, State.BLOCKED, State.READY, State.IN_FLIGHT):
             for stored in browser.scan(queue, state):
                 with contextlib.suppress(SerializeError):
                     message = broker.unpack(stored).message

@@ -79,6 +79,13 @@ class Deployment(contextlib.ExitStack):
             _imported_apps.add(self.app)
         return self.app
 
+    @property
+    def known_tasks(self) -> Mapping[str, Any]:
+        """The app's tasks, as far as they can be imported."""
+        with contextlib.suppress(OperationError):
+            self.loaded_app()
+        return self.app.tasks  # type: ignore[no-any-return]
+
     @cached_property
     def hermes(self) -> Hermes | None:
         """The app's extension."""

@@ -29,6 +29,8 @@ def resume_queues(deployment: Deployment, named: Sequence[str]) -> dict[str, boo
         queue for queue in named if queue not in paused and queue not in deployment.app.amqp.queues
     ]:
         deployment.queues(unknown)  # This refuses a misspelt name.
+    if by_artisan := deployment.broker.store.paused(named).intersection(named).difference(paused):
+        raise NotSupported(f"Laravel has paused {min(by_artisan)!r}. To resume it: php artisan queue:resume")
     changed = {queue: queue in paused for queue in named or sorted(paused)}
     for queue in filter(changed.get, changed):
         records.delete(PAUSED, queue)

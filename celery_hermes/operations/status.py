@@ -64,6 +64,7 @@ def queue_statuses(deployment: Deployment, named: Sequence[str] = ()) -> list[Qu
     if not named:
         queues += [queue for queue in forward_queues if queue not in queues]
         queues += sorted(paused.keys() - queues)
+    left_alone = broker.store.paused(queues)  # This has Laravel's own pauses too.
     rows = []
     for queue in queues:
         may_be_missing = queue in forward_queues and not broker.store.capabilities.lists_queues
@@ -79,7 +80,7 @@ def queue_statuses(deployment: Deployment, named: Sequence[str] = ()) -> list[Qu
                 counts.failed,
                 oldest_seconds=None if oldest is None else round(max(0, time.time() - oldest), 3),
                 oldest_is_sampled=is_sampled,
-                paused=queue in paused,
+                paused=queue in left_alone,
                 blocked=counts.blocked,
                 is_forward_target=queue in forward_queues,
                 is_shadow=is_shadow_queue(queue),

@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from celery_hermes import Hermes
 from celery_hermes.monitoring.counters import CounterWriter
 from celery_hermes.monitoring.registry import WorkerReport, write_report
+from kombu_hermes import Message
 from tests.cli.test_doctor import findings
 from tests.store_fixtures import each_backend
 from tests.store_fixtures.redis import RedisServer
@@ -167,3 +168,16 @@ def test_blocked_messages_are_seen_cancelled_and_moved(queues):
     assert queues.run("cancel", "--id", "one", "--state", "blocked", "--yes", "--json").json["done"] == 1
     queues.run("move", "-Q", "normal", "--to-queue", "high", "--yes")
     assert (queues.ids("ready", "high"), queues.store.counts("normal").blocked) == (["two"], 0)
+
+
+def test_a_queue_that_artisan_has_paused_is_shown_so_and_its_wait_is_no_fault(
+    cli, laravel_url, open_broker, redis_client
+):
+    url = f"{laravel_url}{'&' if '?' in laravel_url else '?'}cache_prefix=cache:&cache_db=0"
+    broker = open_broker(url)
+    broker.store.put("default", broker.pack("default", Message("job", created=time.time() - 3600)))
+    register(broker, "default")
+    redis_client.set("laravel_database_cache:illuminate:queue:paused:redis:default", "b:1;")
+    assert [row["paused"] for row in cli(url, "status", "--json").json] == [True]
+    assert "default is paused" in cli(url, "health").out
+    assert "php artisan queue:resume" in cli(url, "resume", "default", status=1).err

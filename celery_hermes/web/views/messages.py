@@ -1,6 +1,5 @@
 """The search for messages, and one message."""
 
-import contextlib
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -110,9 +109,7 @@ def _details(deployment: Deployment, inspected: InspectedMessage, reveal: bool) 
         # Without keys there is no telling which parts are secret, so all of it is hidden until asked for.
         body = stored.body[:_LONGEST_BODY].decode(errors="backslashreplace")
         return details | {"body": body if reveal else None, "is_body_cut": len(stored.body) > _LONGEST_BODY}
-    with contextlib.suppress(OperationError):  # A site that mounts the dashboard may not import its tasks.
-        deployment.loaded_app()
-    names = argument_names(deployment.app.tasks.get(message.type))
+    names = argument_names(deployment.known_tasks.get(message.type))
     details["payload"] = preview(message.payload, reveal=reveal, argument_names=names)
     details["context"] = preview(inspected.context, reveal=reveal) if inspected.context else None
     try:

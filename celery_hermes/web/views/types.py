@@ -57,7 +57,7 @@ def _read_waiting(deployment: Deployment) -> Waiting:
 def _rows(deployment: Deployment, stats: Stats | None, waiting: Waiting | None) -> list[dict[str, Any]]:
     counted = {row["type"]: row for row in stats.types} if stats else {}
     waits = waiting.by_type if waiting else {}
-    own = sorted(name for name in deployment.app.tasks if not name.startswith("celery."))
+    own = sorted(name for name in deployment.known_tasks if not name.startswith("celery."))
     return [
         {
             "type": type,

@@ -30,6 +30,8 @@ class Consumers:
         self._errors = ErrorLog()
         self._every_held: list[HeldClaims] = []
         self._waiter = Waiter()
+        #: Never read, but it keeps the upkeep alive, to which the lease thread refers only weakly.
+        self._upkeep: Upkeep | None = None
         self._thread: LeaseThread | None = None
         self._driver: LoopDriver | None = None
         self._is_open = True
@@ -54,7 +56,7 @@ class Consumers:
 
     def start_lease_thread(self) -> None:
         if self._thread is None:
-            upkeep = Upkeep(
+            self._upkeep = upkeep = Upkeep(
                 self._broker, self._every_held, self._declarations, self.dispatcher, self.wake, self._errors
             )
             self._thread = LeaseThread(upkeep.tick, upkeep.tick_seconds, upkeep.store.close)

@@ -1,7 +1,9 @@
 import threading
+import time
 from datetime import datetime, timedelta, timezone
 
 import pytest
+from kombu import Consumer, Queue
 
 from kombu_hermes import Emitter, StoreError, StoreUnavailable, UnknownPriority
 from kombu_hermes.stores.values import Item, State
@@ -160,3 +162,21 @@ def test_a_message_that_cannot_go_to_failed_frees_its_place_and_returns(connect,
     inbox.wait_for(2)
     inbox[1].ack()
     assert inbox.wait_for(3) == ["bad", "good", "bad"]
+
+
+@both_stores
+def test_a_command_that_was_sent_before_a_task_is_heard_first(connect, url):
+    sender, receiver, heard = connect(url), connect(url), []
+    for name, no_ack in [("tasks", False), ("commands", True)]:
+        queues = [Queue(name)]
+        Consumer(
+            receiver.channel(), queues, no_ack=no_ack, on_message=lambda each: heard.append(each.payload)
+        ).consume()
+    for _ in range(2):
+        with pytest.raises(TimeoutError):
+            receiver.drain_events(timeout=0.05)
+        publish(sender, "revoke", "commands")
+        publish(sender, "task", "tasks")
+        time.sleep(0.05)  # Redis tells of each on another connection.
+        receiver.drain_events(timeout=5), receiver.drain_events(timeout=5)
+    assert heard == ["revoke", "task"] * 2

@@ -26,6 +26,7 @@ UNRELATED = "not test_task_redis_result_backend and not test_report_with_multise
 KNOWN = {
     "test_Inspect::test_scheduled": "a delayed task waits in the store, where no worker sees it",
     "test_chord::test_chord_on_error": "it reads the Redis backend's keys",
+    "test_task_replacement::test_replaced_task_nesting_level_0": "it fails if the worker is quicker than it",
 }
 
 

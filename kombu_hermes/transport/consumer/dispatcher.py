@@ -65,6 +65,8 @@ class Dispatcher:
         self._last_chance = max(1, options.max_deliveries - 1)
         self._groups: list[_Group] = []
         self._turn = 0
+        self._no_ack_groups: list[_Group] = []
+        self._was_idle = False
         self._refreshed_at = 0.0
         self._paused_now: frozenset[str] = frozenset()
         self.subscriptions: list[Subscription] = []
@@ -106,6 +108,7 @@ class Dispatcher:
             if each.queue not in self._paused_now:
                 group.queues.append(each.store_queue)
         self._groups = list(groups.values())
+        self._no_ack_groups = [each for each in self._groups if each.no_ack]
 
     def step(self, *, woken: bool = False) -> bool | None:
         """True after a delivery, False after settling a message unseen, and None with nothing to do."""
@@ -128,21 +131,24 @@ class Dispatcher:
                 self._raise_or_log(error)
                 continue
             group.buffer.popleft()
-            self._turn = number + 1
+            self._turn, self._was_idle = number + 1, False
             if delivery is None:
                 return False
             if group.no_ack:
                 group.held.settle_tag(delivery.delivery_tag, ACK)
             subscription.callback(delivery)
             return True
+        self._was_idle = True
         return None
 
     def _in_turn(self) -> Iterator[tuple[int, _Group]]:
         """The groups worth asking. With hundreds of queues, asking each would cost more than a task."""
         groups, empty_until, now = self._groups, self._store.empty_until(), time.monotonic()
         turn, full = min(self._turn, len(groups)), None
-        for number in itertools.chain(range(turn, len(groups)), range(turn)):
-            group = groups[number]
+        numbers = itertools.chain(range(turn, len(groups)), range(turn))
+        # After a sleep, control messages go first and cost no turn, since one may revoke the next task.
+        first = [(turn - 1, each) for each in self._no_ack_groups] if self._was_idle else []
+        for number, group in itertools.chain(first, ((each, groups[each]) for each in numbers)):
             if group.was_empty:
                 if len(group.queues) == 1 and empty_until.get(group.queues[0], 0.0) > now:
                     continue

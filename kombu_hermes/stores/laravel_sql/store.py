@@ -71,9 +71,8 @@ class LaravelSqlStore(Store):
         self._caches: list[Cache] = [DatabaseCache(database, options.table_prefix, self._ask)]
         self._closing = contextlib.ExitStack()
         if options.redis_url:
-            from kombu_hermes.stores.laravel_sql.redis_cache import (
-                OwnRedisCache,  # It needs the extra [redis].
-            )
+            # It is imported here because it needs the extra [redis].
+            from kombu_hermes.stores.laravel_sql.redis_cache import OwnRedisCache
 
             self._caches.append(self._closing.enter_context(contextlib.closing(OwnRedisCache(options))))
         self._locks = UniqueLocks(self._caches, options)

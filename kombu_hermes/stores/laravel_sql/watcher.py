@@ -1,14 +1,11 @@
 """What one store knows about the queues that it watches."""
 
 import contextlib
-import os
 from collections.abc import Callable
 
-from kombu_hermes import native
+from kombu_hermes.stores.bell import Bell
 from kombu_hermes.stores.laravel_app.sql.database import Database
 from kombu_hermes.stores.laravel_app.sql.questions import Question
-
-_read = native.original("os", "read")  # The one from eventlet would wait for data.
 
 
 class TableWatcher:
@@ -19,13 +16,10 @@ class TableWatcher:
         self.flush = flush
         self.questions: dict[str, Question] = {}
         self.quiet: set[str] = set()
-        self._pipe: tuple[int, ...] = ()
+        self._bell: Bell | None = None
 
     def watch(self, queue: str, question: Question) -> None:
-        if not self._pipe:
-            self._pipe = os.pipe()
-            for descriptor in self._pipe:
-                os.set_blocking(descriptor, False)
+        self._bell = self._bell or Bell()
         self.questions[queue] = question
 
     def unwatch(self, queue: str) -> None:
@@ -38,19 +32,20 @@ class TableWatcher:
 
     def stir(self, queue: str) -> None:
         """Any thread may call this."""
-        with contextlib.suppress(KeyError, IndexError, BlockingIOError):
+        with contextlib.suppress(KeyError):
             self.quiet.remove(queue)
-            os.write(self._pipe[1], b"!")
+            if bell := self._bell:
+                bell.ring()
 
     def fileno(self) -> int | None:
-        return self._pipe[0] if self._pipe else None
+        return self._bell.fileno if self._bell else None
 
     def refresh(self) -> None:
-        with contextlib.suppress(IndexError, BlockingIOError):
-            _read(self._pipe[0], 4096)
+        if self._bell:
+            self._bell.silence()
 
     def close(self) -> None:
         self.questions, self.quiet = {}, set()
-        pipe, self._pipe = self._pipe, ()
-        for descriptor in pipe:
-            os.close(descriptor)
+        bell, self._bell = self._bell, None
+        if bell:
+            bell.close()

@@ -53,7 +53,7 @@ class Database:
                     return self._use(work)
             except sa.exc.SQLAlchemyError as error:
                 if engines.is_disconnect(error):
-                    self.close()  # The others are as old, and the next try connects afresh.
+                    self.close()  # The other idle connections are probably broken too.
                 if not (
                     tries < 2
                     if engines.is_disconnect(error)

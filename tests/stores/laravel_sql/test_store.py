@@ -143,6 +143,15 @@ def test_what_failed_jobs_cannot_hold_is_kept_in_our_table(site, broker):
 
 
 @on_sqlite
+def test_a_row_of_failed_jobs_with_no_valid_date_hides_no_failure(site, broker):
+    for number, date in enumerate(["'0000-00-00 00:00:00'", "5", "'1970-01-01 00:01:00'"]):
+        site.sql(
+            f"INSERT INTO failed_jobs VALUES ({number}, {number}, 'database', 'default', '', '', {date})"
+        )
+    assert [each.failure.failed_at for each in failed(broker)] == [0, 0, 60]
+
+
+@on_sqlite
 def test_without_failed_jobs_a_failure_is_still_kept_and_the_doctor_says_so(site, broker):
     site.sql("DROP TABLE failed_jobs")
     body = put(broker)

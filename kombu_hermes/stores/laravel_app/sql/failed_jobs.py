@@ -66,9 +66,7 @@ class FailedJobs:
 
     def scan(self, queue: str) -> Iterator[Stored]:
         for row in pages(self._database, self.table, self._in(queue)) if self.is_there() else ():
-            failure = exception_text.read(
-                row.exception, unix_seconds(row.failed_at) if isinstance(row.failed_at, datetime) else 0.0
-            )
+            failure = exception_text.read(row.exception, _seconds(row.failed_at))
             yield Stored(queue, State.FAILED, row.payload, FailedRow(row.id, row.uuid), failure=failure)
 
     def count(self, queue: str) -> int:
@@ -102,3 +100,11 @@ class FailedJobs:
 
     def _in(self, queue: str) -> sa.ColumnElement[bool]:
         return self._is_ours & (self.table.c.queue == queue if tables.is_name(queue) else sa.false())
+
+
+def _seconds(date: object) -> float:
+    """0 for what is no date, such as MySQL's date of zeros."""
+    try:
+        return unix_seconds(datetime.fromisoformat(str(date)))
+    except ValueError:
+        return 0.0

@@ -21,6 +21,16 @@ class Utf8(sa.TypeDecorator[bytes]):
         return value.encode(errors="surrogateescape") if isinstance(value, str) else value
 
 
+class UnparsedDateTime(sa.TypeDecorator[Any]):
+    """Read as the driver gives it. SQLite takes any text for a date, and one bad one would fail the query."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def result_processor(self, dialect: sa.Dialect, coltype: Any) -> None:
+        return None
+
+
 def is_text(body: bytes) -> bool:
     """Whether every database can keep these bytes in a text column."""
     try:
@@ -49,7 +59,9 @@ def jobs(name: str) -> sa.Table:
 @functools.cache
 def failed_jobs(name: str) -> sa.Table:
     names = dict.fromkeys(("uuid", "connection", "queue"), sa.String)
-    return _table(name, id=sa.BigInteger, **names, payload=Utf8, exception=sa.Text, failed_at=sa.DateTime)
+    return _table(
+        name, id=sa.BigInteger, **names, payload=Utf8, exception=sa.Text, failed_at=UnparsedDateTime
+    )
 
 
 @functools.cache

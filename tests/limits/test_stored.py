@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+from kombu_hermes import Message
 from tests.store_fixtures import each_backend
 
 VERSION_1 = Path(__file__).with_name("version1")
@@ -34,3 +35,15 @@ def test_version_1_opens_whole(request, project, write_app, backend, broker, run
     project.worker()
 
     assert [each for each in project.wait_for_notes(3) if each != "call"] == [1, 2]
+
+
+@each_backend(only=["laravel"])
+def test_version_1_of_a_place_in_line_is_read(project, write_app, broker):
+    write_app('@limited(Concurrency(1), name="job")\ndef job(): note(1), gate("job")')
+    broker.store.put("default", broker.pack("default", Message("job")))
+    project.worker("-Q", "default", pool="threads")
+    project.wait_for_notes(1)
+    broker.records.set("places", "woken", "1710000000.5")
+    broker.store.put("default", broker.pack("default", Message("job", id="woken")))
+    [line] = project.wait_until(lambda: broker.store.lines.names("default"))
+    assert broker.store.lines.first("default", line) == 1710000000.5

@@ -197,6 +197,16 @@ def test_version_1_of_the_stored_layout_is_read(broker, redis_client):
     assert [(each.body, each.failure) for each in failed(broker)] == [(JOB, Failure("why", None, 5))]
 
 
+def test_version_1_of_a_blocked_job_is_read(broker, redis_client):
+    line = "79faa695758c64786013cb8d855a9309"
+    ticket = f"{line} 1710000000500000 ab12"
+    redis_client.zadd("laravel_database_kombu_hermes:laravel:lines:default", {ticket: 0})
+    redis_client.hset("laravel_database_kombu_hermes:laravel:blocked:default", ticket, JOB)
+    assert [each.body for each in broker.browser.scan("default", State.BLOCKED)] == [JOB]
+    assert broker.store.lines.unblock("default", line) == 1710000000.5
+    assert redis_client.lrange(KEY, 0, -1) == [JOB]
+
+
 def test_what_cannot_work_is_refused_by_name(broker, laravel_url, redis_server, open_broker):
     with pytest.raises(ConfigurationError, match="cannot name a queue"):
         put(broker, "default:reserved")

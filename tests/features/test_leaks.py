@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from celery_hermes.monitoring import counters
 from tests.store_fixtures import each_backend
 
 CLIENT = """
@@ -20,18 +21,21 @@ result.get()
 
 
 @pytest.fixture
-def contents(request, backend, directory):
-    """The names of all that the broker holds."""
-    if backend.name == "disk":
-        return lambda: {str(path.relative_to(directory)) for path in directory.rglob("*")}
-    client = request.getfixturevalue("redis_client")
+def contents(request, backend, directory, url, open_broker):
+    """The names of all that the broker holds, but for the counters, which have a row for each minute."""
+    records = open_broker(url).records
 
-    def keys_and_fields():
+    def names():
+        for key in records.all(counters.TABLE):
+            records.delete(counters.TABLE, key)
+        if backend.name == "disk":
+            return {str(path.relative_to(directory)) for path in directory.rglob("*")}
+        client = request.getfixturevalue("redis_client")
         keys = client.keys()
         hashes = [key for key in keys if client.type(key) == b"hash"]
         return {*keys, *((key, field) for key in hashes for field in client.hkeys(key))}
 
-    return keys_and_fields
+    return names
 
 
 def start_and_use(project):

@@ -96,4 +96,30 @@ def test_root_can_ping_and_pause_a_worker_that_is_not_root(project, home):
     assert client.send_task("resume").get(timeout=30) == PHP_USER
 
     assert {path.lstat().st_uid for path in service.glob("celery/*")} == {PHP_USER}
-    assert "Permission denied" not in worker.log
+    # On a busy machine, the worker can reach a directory that root has not yet given away. It tries again.
+    assert not [line for line in worker.log.splitlines() if "denied" in line and "(trying again)" not in line]
+
+
+def test_a_result_is_read_although_root_has_only_just_made_its_directory(project, home):
+    service = home / "service"
+    subprocess.run(["install", "-d", "-m700", f"-o{PHP_USER}", service], check=True)
+    source = f"""
+import os, time
+from app import app
+from kombu_hermes.stores.filesystem import system
+system._PATIENCE_SECONDS = 30  # A busy machine may keep root waiting.
+path = app.backend._files.path("celery-task-meta-id")
+app.backend._files.writer.make_directory(os.path.dirname(path))
+app.backend.get_task_meta("id")
+os.chown(os.path.dirname(path), 0, 0)
+if os.fork():
+    time.sleep(0.03)
+    os.chown(os.path.dirname(path), {PHP_USER}, 0)
+    os.wait()
+else:
+    os.setuid({PHP_USER})
+    print(app.backend.get_task_meta("id")["status"])
+"""
+    project.write_app("", f"hermes://{service}", result_backend=f"hermes://{service}")
+    done = project.python("-c", source)
+    assert done.stdout == "PENDING\n", done.stderr

@@ -80,9 +80,13 @@ def read_message(path: str, limit: int) -> tuple[bytes, str | None]:
     return body, None
 
 
-@system.patient_on_windows
-@system.in_turn_on_windows
 def read_if_present(path: str) -> bytes | None:
+    """Another user may have just made the directory, and not yet given it its owner and mode."""
+    return system.patiently(_read_if_present, path)
+
+
+@system.in_turn_on_windows
+def _read_if_present(path: str) -> bytes | None:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from celery import Celery
 from celery.exceptions import Ignore, Reject
+from celery.worker.request import Request
 
 from celery_hermes import Hermes
 from celery_hermes.backend import HermesBackend
@@ -29,6 +30,18 @@ def count(name):
     with (HOME / name).open("ab", buffering=0) as file:
         file.write(b".")
         return file.tell()
+
+
+def size(name):
+    return (HOME / name).stat().st_size if (HOME / name).exists() else 0
+
+
+def note_accepted(request, *args, on_accepted=Request.on_accepted):
+    on_accepted(request, *args)
+    count(f"{request.id}.accepted")
+
+
+Request.on_accepted = note_accepted
 
 
 def refusing(write, text_of):
@@ -72,6 +85,9 @@ def act(ending, id):
     if ending == "ignore":
         raise Ignore
     if ending == "given_up" or (ending == "killed" and is_first):
+        # billiard quietly sends a task again if its process dies before the pool has heard of its start.
+        while size(f"{id}.accepted") < size(f"{id}.runs"):
+            time.sleep(0.01)
         os.kill(os.getpid(), signal.SIGKILL)
     if ending.endswith("_limit"):
         time.sleep(60)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from kombu.exceptions import OperationalError
 
+from celery_hermes.worker.redis_chords import wait_while_joining
 from celery_hermes.worker.shutdown import is_stopping
 from kombu_hermes.error_log import ErrorLog
 from kombu_hermes.errors import HermesError, StoreError, is_temporary
@@ -124,6 +125,8 @@ def with_waiting(waits: bool, function: Callable[..., T]) -> Callable[..., T]:
 def _install(app: Any, backend: Any) -> None:
     """Wrap the instances, since each thread has a backend of its own. Outside a delivery nothing changes."""
     if "mark_as_failure" not in vars(backend):
+        if getattr(backend, "redis", None):
+            wait_while_joining(backend, _waiting)
         for name in _BACKEND_WRITES:
             setattr(backend, name, _waiting(getattr(backend, name)))
         backend.mark_as_failure = _once(backend.mark_as_failure)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from celery_hermes.monitoring import counters
+from celery_hermes.monitoring import counters, registry
 from tests.store_fixtures import each_backend
 
 CLIENT = """
@@ -22,12 +22,13 @@ result.get()
 
 @pytest.fixture
 def contents(request, backend, directory, url, open_broker):
-    """The names of all that the broker holds, but for the counters, which have a row for each minute."""
+    """The names of all that the broker holds, but for the counters and lost workers, which stay a while."""
     records = open_broker(url).records
 
     def names():
         for key in records.all(counters.TABLE):
             records.delete(counters.TABLE, key)
+        registry.forget_lost(records, records.now() + 3600)
         if backend.name == "disk":
             return {str(path.relative_to(directory)) for path in directory.rglob("*")}
         client = request.getfixturevalue("redis_client")

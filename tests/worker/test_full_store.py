@@ -147,3 +147,25 @@ def test_a_warm_shutdown_stops_waiting_and_gives_the_task_back(project, store, c
     store.empty()
     project.worker()
     assert result.get(30) == ["then", 0]
+
+
+@pytest.mark.smoke
+def test_a_chord_goes_on_although_redis_fills_just_as_its_parts_are_joined(project, tmp_path):
+    pause_before_joining = """
+from celery.result import GroupResult
+restore = GroupResult.restore
+GroupResult.restore = lambda *args, **kwargs: (note("joining"), gate("join"), restore(*args, **kwargs))[-1]
+"""
+    with FullRedis(tmp_path) as store:
+        project.write_app(APP + pause_before_joining, store.broker, result_backend=store.backend)
+        client = project.client()
+        result = chord([client.signature("then", [1])], client.signature("then"), app=client)()
+        worker = project.worker()
+        project.wait_for_notes(1)
+
+        store.fill()
+        project.open_gate("join")
+        worker.wait_for(lambda: "OutOfMemory" in worker.log)
+        store.empty()
+
+        assert result.get(timeout=30) == ["then", [["then", 1]]]

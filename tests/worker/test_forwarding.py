@@ -7,6 +7,7 @@ import pytest
 from celery_hermes.worker.forwarder import Forwarder
 from kombu_hermes import Message
 from kombu_hermes.stores.base import PAUSED
+from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
 from tests.support.waiting import wait_until
 
@@ -75,7 +76,9 @@ def test_two_workers_forward_each_message_once(project, write_app, queues):
     sent = fill(queues, "normal", "invoice", 3000)
 
     project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 0), timeout=90)
-    assert sorted(each.id for each in queues.waiting("php")) == sorted(each.id for each in sent)
+    assert sorted(each.body for each in queues.stored("php", State.READY)) == sorted(
+        each.body for each in sent
+    )
 
 
 @each_backend(only=["redis"])

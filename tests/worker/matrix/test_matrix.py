@@ -146,7 +146,10 @@ class Matrix:
 
 def run_matrix(project, queues, url, disk_url, pool, kind):
     matrix = Matrix(project, queues, url, disk_url, pool, kind)
-    matrix.run([(ending, 0) for ending in matrix.ends])
+    # A message on its last chance runs alone, and those that are released for it would count one more write.
+    crashing = [ending for ending in ("killed", "given_up") if ending in matrix.ends]
+    for endings in ([each for each in matrix.ends if each not in crashing], *([each] for each in crashing)):
+        matrix.run([(ending, 0) for ending in endings])
     writes = Counter({ending: matrix.count(f"case-{ending}-0-.writes") for ending in matrix.ends})
     cases = [(ending, number) for ending in matrix.ends for number in range(1, writes[ending] + 1)]
 

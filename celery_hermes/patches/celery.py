@@ -78,6 +78,17 @@ def wait_for_control_shutdown(box: Any, seconds: float) -> bool:
     return box._node_shutdown is None or bool(box._node_shutdown.wait(seconds))
 
 
+class RepeatsChordParts:
+    """From 5.7, a task whose process died after storing its result is acked, and never run again.
+
+    A chord counts its part only after that, so it would wait for ever.
+    """
+
+    def _success_was_stored(self: Any) -> Any:
+        runs_again = self.chord and self.task.acks_late and self.task.reject_on_worker_lost
+        return False if runs_again else super()._success_was_stored()  # type: ignore[misc]
+
+
 class RevokeHook:
     """A mixin for a Request. Celery has no hook for a revoke, and writes its result in the event loop."""
 

@@ -6,7 +6,7 @@ from typing import Any
 from celery.worker.request import Request
 from kombu.utils.imports import symbol_by_name
 
-from celery_hermes.patches.celery import RevokeHook
+from celery_hermes.patches.celery import RepeatsChordParts, RevokeHook
 from celery_hermes.worker.decisions import Verdict
 from celery_hermes.worker.endings import Endings
 from kombu_hermes.errors import SerializeError
@@ -14,7 +14,7 @@ from kombu_hermes.errors import SerializeError
 _NO_LIMITS = [None, None]
 
 
-class EndingRequest(RevokeHook, Request):  # type: ignore[misc]
+class EndingRequest(RepeatsChordParts, RevokeHook, Request):  # type: ignore[misc]
     """Settles nothing itself. While its delivery ends, an ack or a reject is only noted as a verdict."""
 
     endings: Endings

@@ -11,15 +11,16 @@ import amqp
 import kombu
 import pytest
 from billiard.pool import ApplyResult
-from celery import Celery
+from celery import VERSION, Celery
 from celery.backends.base import KeyValueStoreBackend
+from celery.backends.redis import RedisBackend
 from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
 from celery.utils.functional import regen
 from celery.worker.pidbox import gPidbox
 from celery.worker.request import Request
 from kombu.serialization import registry
-from kombu.transport import memory
+from kombu.transport import memory, pyamqp
 
 from celery_hermes.patches import billiard as billiard_patches
 from celery_hermes.patches import celery as celery_patches
@@ -66,7 +67,7 @@ def test_kombu_reports_a_connection_that_it_drops():
     opened = connection.connect()
     connection.collect()
     assert lost == [opened]
-    assert "_collect" in vars(kombu.transport.pyamqp.Transport)
+    assert "_collect" in vars(pyamqp.Transport)
 
 
 def test_py_amqp_hides_basic_publish_behind_a_confirming_one():
@@ -155,6 +156,19 @@ def test_a_revoke_is_announced_only_through_our_hook(app):
     [announce] = announcements
     announce()
     assert app.AsyncResult("expired-id").state == "REVOKED"
+
+
+def test_celery_asks_for_a_stored_success_where_we_answer():
+    asks = "self._success_was_stored()" in inspect.getsource(Request.on_failure)
+    assert asks == (VERSION[:2] >= (5, 7))
+
+
+def test_the_redis_backend_reserves_a_chords_body_through_the_script_that_we_wrap():
+    if VERSION[:2] < (5, 7):
+        assert "claim" not in inspect.getsource(RedisBackend.on_chord_part_return)
+        return
+    call = "readycount, totaldiff, chord_size_bytes, claimed = self._chord_part_return_script("
+    assert call in inspect.getsource(RedisBackend.on_chord_part_return)
 
 
 def test_prefork_keeps_its_jobs_where_we_look():

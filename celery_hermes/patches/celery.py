@@ -1,6 +1,7 @@
 """What this project needs of Celery beyond its public interface."""
 
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,26 @@ def cached_meta(result: Any) -> dict[str, Any] | None:
 def deliver_meta(result: Any, meta: dict[str, Any]) -> None:
     """Make an AsyncResult ready, and call its callbacks, as Celery's own asynchronous backends do."""
     result._maybe_set_cache(meta)
+
+
+def wait_for_chord_reservation(backend: Any) -> None:
+    """From 5.7, the Redis backend reserves the sending of a chord's body for the part that completes it.
+
+    If that part dies, its next run finds the reservation and returns, so nobody would send the body.
+    It must count again until the body has been sent, or the reservation has expired and is its own.
+    """
+    if _VERSION < (5, 7):
+        return
+    count_part = backend._chord_part_return_script
+
+    def count_until_decided(**kwargs: Any) -> Any:
+        while True:
+            reply = returned, added, size, is_ours = count_part(**kwargs)
+            if is_ours or not size or returned != int(size) + int(added or 0):
+                return reply
+            time.sleep(0.2)
+
+    backend._chord_part_return_script = count_until_decided
 
 
 class KeyValueHooks:

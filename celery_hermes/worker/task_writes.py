@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from kombu.exceptions import OperationalError
 
+from celery_hermes.patches.celery import wait_for_chord_reservation
 from celery_hermes.worker.redis_chords import wait_while_joining
 from celery_hermes.worker.shutdown import is_stopping
 from kombu_hermes.error_log import ErrorLog
@@ -127,6 +128,7 @@ def _install(app: Any, backend: Any) -> None:
     if "mark_as_failure" not in vars(backend):
         if getattr(backend, "redis", None):
             wait_while_joining(backend, _waiting)
+            wait_for_chord_reservation(backend)
         for name in _BACKEND_WRITES:
             setattr(backend, name, _waiting(getattr(backend, name)))
         backend.mark_as_failure = _once(backend.mark_as_failure)

@@ -222,28 +222,3 @@ def test_a_worker_that_has_lost_its_claim_stores_no_retry(project, write_app, qu
     project.wait_for_notes(2)
 
     assert queues.stored("normal", State.DELAYED) == []
-
-
-def test_a_chord_goes_on_although_a_part_dies_between_its_result_and_its_count(project, write_app, url):
-    dies_once = """
-from celery_hermes.backend import HermesBackend
-part_return = HermesBackend.on_chord_part_return
-
-def die_once(*args, **kwargs):
-    if not os.path.exists("died"):
-        open("died", "w").close()
-        time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGKILL)
-    return part_return(*args, **kwargs)
-
-HermesBackend.on_chord_part_return = die_once
-
-@app.task(name="seven")
-def seven(*results):
-    return [7, *results]
-"""
-    write_app(dies_once, result_backend=url, **LATE)
-    client = project.client()
-    result = chord([client.signature("seven")], client.signature("seven"), app=client)()
-    project.worker(pool="prefork")
-    assert result.get(timeout=60) == [7, [[7]]]

@@ -1,1 +1,1 @@
-"""Every use of a private name of Celery's or billiard's. tests/test_patches.py fails when one changes."""
+"""Every use of another library's private name. tests/test_patches.py fails when one changes."""

@@ -27,6 +27,7 @@ from celery_hermes.running.job import Job, Run
 from celery_hermes.running.supervisor import asks_requeue
 from celery_hermes.worker import failed_results
 from celery_hermes.worker.decisions import EndKind, Facts, Verdict, decide
+from celery_hermes.worker.forking import delay_forks
 from celery_hermes.worker.in_pool import Report, forget_progress
 from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted
 from kombu_hermes.emitter import log_event
@@ -267,7 +268,9 @@ class Endings:
 
     def _in_thread(self, delivery: Delivery, step: Callable[..., None], *args: Any) -> None:
         try:
-            self._threads.submit(self._always_settling, delivery, step, *args)
+            self._threads.submit(self._always_settling, delivery, step, *args).add_done_callback(
+                delay_forks()
+            )
         except RuntimeError:  # The worker is stopping, or no thread can be started.
             self._always_settling(delivery, step, *args)
 

@@ -14,6 +14,7 @@ from celery_hermes.extension import Hermes, hermes_of
 from celery_hermes.handler_task import runner_of
 from celery_hermes.limits.declared import DeclaredLimits
 from celery_hermes.patches.celery import has_chosen_queues
+from celery_hermes.worker.forking import guard_forks
 from celery_hermes.worker.forwarding import check_forwarding, target_of
 from celery_hermes.worker.in_pool import worker_apps, wrap_task
 from celery_hermes.worker.step import HermesStep
@@ -60,6 +61,7 @@ def prepare(worker: Any) -> None:
         step.compatible_transports = {*step.compatible_transports, Transport.driver_type}
     for task in app.tasks.values():
         wrap_task(task)
+    guard_forks()
     worker_apps.append(app)
     app.steps["consumer"].add(HermesStep)
     if hermes and not is_embedded:

@@ -1,4 +1,5 @@
 import pytest
+from celery.result import AsyncResult
 from hypothesis import settings
 
 from kombu_hermes.broker import Broker
@@ -9,6 +10,9 @@ pytest_plugins = PLUGINS
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+
+# A result that is collected unsubscribes, and would hold a later test up while it waits for a stopped Redis.
+del AsyncResult.__del__
 
 
 @pytest.fixture

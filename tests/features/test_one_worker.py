@@ -90,9 +90,15 @@ def test_a_running_task_reports_its_progress(site, app):
     assert result.get(WAIT) is None
 
 
+def consumed_queues(site, app):
+    queues = app.control.inspect([site.worker.name], timeout=WAIT).active_queues()[site.worker.name]
+    return [queue["name"] for queue in queues]
+
+
 def test_a_topic_exchange_routes_a_task(site, app):
     ask = {"destination": [site.worker.name], "reply": True, "timeout": WAIT}
     assert app.control.add_consumer("feeds", "news", "topic", "feed.#", **ask)
+    wait_until(lambda: "feeds" in consumed_queues(site, app))  # Celery replies before it binds the queue.
     result = app.send_task("route", [1], exchange="news", routing_key="feed.import.rss")
     assert result.get(WAIT) == [1, "feed.import.rss", 0]
 
@@ -154,8 +160,7 @@ def test_a_worker_adds_and_cancels_a_queue(site, app):
     assert app.control.add_consumer("extra", **ask)
     assert result.get(WAIT) == 3
     assert app.control.cancel_consumer("extra", **ask)
-    queues = app.control.inspect([site.worker.name], timeout=WAIT).active_queues()[site.worker.name]
-    assert "extra" not in [queue["name"] for queue in queues]
+    wait_until(lambda: "extra" not in consumed_queues(site, app))
 
 
 def test_celery_events_shows_a_task(site, app):

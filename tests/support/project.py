@@ -43,13 +43,6 @@ def close_pools(app):
         pool.force_close_all()
 
 
-def _forget_subscriptions(app):
-    """A result unsubscribes when it is collected, and would hold a later test up while it waits for Redis."""
-    if str(app.conf.result_backend).startswith("redis"):
-        app.backend.result_consumer.stop()
-        app.backend.result_consumer._pubsub = None
-
-
 class Project(contextlib.ExitStack):
     def __init__(self, path):
         super().__init__()
@@ -72,7 +65,6 @@ class Project(contextlib.ExitStack):
         app.conf.update(self._conf)
         self.callback(app.close)
         self.callback(close_pools, app)
-        self.callback(_forget_subscriptions, app)
         return app
 
     def start(self, *command, env=None, **popen_options):

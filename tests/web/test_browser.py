@@ -3,11 +3,13 @@
 import re
 import shutil
 import sys
+import time
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from kombu_hermes import Emitter
+from kombu_hermes.transport.consumer.upkeep import TICK_SECONDS
 from tests.support.processes import require
 from tests.support.project import Project
 from tests.web.conftest import PAGES
@@ -143,6 +145,7 @@ def test_the_overview_pauses_a_queue_and_refreshes_itself_without_losing_the_foc
     page = open_page()
     press(page, "Pause hermes")
     page.get_by_role("button", name="Resume hermes").focus()
+    time.sleep(3 * TICK_SECONDS)  # A worker looks for pauses once a tick.
     shop.emit("ping")
     expect(page.get_by_text("hermes is paused, with 1 message ready")).to_be_visible()
     assert "ping" not in shop.project.notes()

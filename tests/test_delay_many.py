@@ -4,25 +4,29 @@ import datetime
 import enum
 import re
 import sqlite3
+import threading
 import uuid
 from pathlib import Path
 
 import pytest
 from celery import Celery, Task, signals
+from celery.exceptions import SoftTimeLimitExceeded
 from celery.utils.saferepr import saferepr
 from hypothesis import given
 from hypothesis import strategies as st
 from kombu import Exchange, Queue
-from kombu.exceptions import EncodeError
+from kombu.exceptions import EncodeError, OperationalError
 
 from celery_hermes import Hermes, LimitedTask, Unique, delay_many, shadow
 from celery_hermes.brokers import brokers_of
 from celery_hermes.bulk import copies, sending
 from celery_hermes.bulk.ways import Way, way_for
 from celery_hermes.shadow import WITHHELD_QUEUE, withholding
-from kombu_hermes import Message, StoreError
+from kombu_hermes import Message, SerializeError, StoreError
+from kombu_hermes.stores.filesystem.store import FilesystemStore
 from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
+from tests.store_fixtures.redis import RedisServer
 from tests.support.project import close_pools
 from tests.support.waiting import wait_until
 from tests.transport.helpers import take_all
@@ -53,7 +57,7 @@ def make_add(tmp_path):
         def add(x, y):
             return x + y
 
-        return app.task(name="add", shared=False, lazy=False, **task_options or {})(add)
+        return app.task(name="add", shared=False, **task_options or {})(add)
 
     yield make
     for app in apps:
@@ -233,6 +237,19 @@ def test_a_task_class_sees_each_call_stored(make_add):
     assert seen == [0, 1, 2]
 
 
+def test_a_task_class_may_put_its_calls_off(make_add):
+    """This is the usual way to wait for a transaction's commit."""
+    later = []
+
+    class OnCommit(Task):
+        def delay(self, *args, **kwargs):
+            later.append(args)
+
+    add = make_add(task_options={"base": OnCommit})
+    assert delay_many(add, [(0, 0), (1, 0), (2, 0)]) == [None] * 3
+    assert (later, taken(add)) == ([(0, 0), (1, 0), (2, 0)], [])
+
+
 def test_it_works_eagerly_and_on_another_broker(make_add, receive):
     add, results = make_add("memory://"), []
     delay_many(add, [(1, 2), (3, 4)], queue="delay-many")
@@ -263,10 +280,76 @@ def test_a_refused_batch_says_what_was_stored(make_add, redis_url, redis_client)
     add = make_add(redis_url, task_routes=routes)
     add.delay(2, 0)
     redis_client.set("hermes", "a key of another type")
-    with pytest.raises(Exception, match="A batch failed") as caught:
+    with pytest.raises(StoreError) as caught:
         delay_many(add, [(number, 0) for number in range(4)])
     assert caught.value.stored == {each.payload[0][0]: each.headers["id"] for each in taken(add)}
-    assert isinstance(caught.value.__cause__, StoreError) and {0, 1} <= caught.value.stored.keys()
+    assert {0, 1} <= caught.value.stored.keys()
+
+
+def test_a_call_that_is_too_large_ends_it_as_it_would_a_loop(make_add):
+    add = make_add(broker_transport_options={"max_message_bytes": 5000})
+    with pytest.raises(SerializeError, match="max_message_bytes") as caught:
+        delay_many(add, [(0, 0), (1, 0), (2, "x" * 5000), (3, 0)])
+    assert list(caught.value.stored) == firsts(add) == [0, 1]
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("retry", [True, False])
+def test_an_outage_meets_the_retry_policy(make_add, tmp_path, retry):
+    with RedisServer(tmp_path / "redis", "--appendonly", "yes", "--appendfsync", "always") as server:
+        add = make_add(server.url(), task_publish_retry_policy={"max_retries": None, "interval_max": 0.05})
+        restart = threading.Timer(0.3, server.start)
+
+        def calls():
+            yield from [(0, 0), (1, 0), (2, 0)]
+            server.kill()
+            restart.start()
+
+        try:
+            stored, is_raised = dict(enumerate(delay_many(add, calls(), retry=retry))), False
+        except OperationalError as error:
+            stored, is_raised = error.stored, True
+        restart.join()
+        assert stored == {each.payload[0][0]: each.headers["id"] for each in taken(add)}
+        assert (len(stored), is_raised) == ((3, False) if retry else (1, True))
+
+
+def test_a_time_limit_that_strikes_in_a_batch_is_raised_as_it_is(make_add, monkeypatch):
+    def put_many(store, entries, on_stored):
+        store.put(*entries[0])
+        on_stored(0)
+        raise SoftTimeLimitExceeded
+
+    monkeypatch.setattr(FilesystemStore, "put_many", put_many)
+    add = make_add()
+    monkeypatch.setattr(Celery, "current_worker_task", add)
+    add.push_request(id="parent")
+    with pytest.raises(SoftTimeLimitExceeded) as caught:
+        delay_many(add, [(number, 0) for number in range(4)])
+    assert list(caught.value.stored) == firsts(add) == [0, 1]
+    assert [each.id for each in add.request.children] == list(caught.value.stored.values())
+
+
+@pytest.mark.parametrize("conf", [{}, {"task_protocol": 1}], ids=["copied", "built"])
+def test_the_input_may_send_although_the_pool_has_one_connection(make_add, conf):
+    add = make_add(broker_pool_limit=1, **conf)
+
+    def calls():
+        for number in range(4):
+            add.apply_async((number, 0), queue="other")
+            yield number, 0
+
+    thread = threading.Thread(target=delay_many, args=(add, calls()), daemon=True)
+    thread.start()
+    thread.join(10)
+    assert (len(taken(add)), len(taken(add, "other"))) == (4, 4)
+
+
+def test_large_calls_are_not_all_held_at_once(make_add, monkeypatch):
+    monkeypatch.setattr(sending, "ROUND_BYTES", 1500)
+    add, seen = make_add(), []
+    delay_many(add, (seen.extend(firsts(add)) or (number, "x" * 1000) for number in range(5)))
+    assert seen == [0, 1, 2, 3]
 
 
 def test_what_cannot_be_shared_is_refused(make_add):

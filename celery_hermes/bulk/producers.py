@@ -1,6 +1,5 @@
 """What stands between Celery and a kombu producer. ``Producer.batch`` would do only from kombu 5.7."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -38,37 +37,32 @@ def prepare(producer: Any, body: Any, options: Mapping[str, Any]) -> tuple[Prepa
 
 
 class Recording:
-    """A producer that remembers its last publish."""
+    """A producer that remembers its first publish. Any other is that task's event."""
 
     def __init__(self, producer: Any) -> None:
         self._producer = producer
-        self.last: tuple[Any, dict[str, Any]] | None = None
+        self.first: tuple[Any, dict[str, Any]] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._producer, name)
 
     def publish(self, body: Any, **options: Any) -> Any:
-        self.last = body, options
+        self.first = self.first or (body, options)
         return self._producer.publish(body, **options)
 
 
-class Batching:
-    """A producer whose messages wait in ``batch`` until that is flushed."""
+class Holding:
+    """A producer that stores nothing, and keeps what it was to publish and to declare."""
 
     def __init__(self, producer: Any) -> None:
         self._producer = producer
-        self._prepare_message = producer.channel.prepare_message
-        self.batch = producer.channel.create_publish_batch(sys.maxsize)
-        self.count = 0
+        self.publishes: list[tuple[Prepared, dict[str, Any]]] = []
+        self.entities: list[Any] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._producer, name)
 
     def publish(self, body: Any, **options: Any) -> None:
-        for entity in options.get("declare") or ():
-            self._producer.maybe_declare(entity)
-        self.add(*prepare(self._producer, body, options))
-
-    def add(self, message: Prepared, route: Mapping[str, Any]) -> None:
-        self.batch.publish(self._prepare_message(*message), **route)
-        self.count += 1
+        options["headers"] = dict(options.get("headers") or {})  # A receiver of a signal may yet change them.
+        self.publishes.append(prepare(self._producer, body, options))
+        self.entities += options.get("declare") or ()

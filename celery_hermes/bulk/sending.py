@@ -1,7 +1,6 @@
 """``delay_many``, which sends in rounds.
 
-A round's first call is an ordinary ``apply_async``: it connects, declares and retries as the app says. The
-others are stored in one batch.
+A round's first call is an ordinary ``apply_async``. The others are stored in one batch.
 """
 
 import contextlib
@@ -12,13 +11,15 @@ from typing import Any
 from celery.canvas import Signature
 
 from celery_hermes.bulk.copies import TaskTemplate
-from celery_hermes.bulk.producers import Batching, Recording
+from celery_hermes.bulk.outbox import Outbox
+from celery_hermes.bulk.producers import Holding, Recording
 from celery_hermes.bulk.ways import Way, way_for
 from kombu_hermes.transport.base import BrokerTransport
 
 Call = tuple[Any, dict[str, Any]]
 
 ROUND_CALLS = 1000
+ROUND_BYTES = 8 * 1024 * 1024
 #: Copies have the first call's countdown and expiry, so this is how much earlier those can fall.
 ROUND_SECONDS = 0.25
 
@@ -37,7 +38,7 @@ def delay_many(task: Any, calls: Iterable[tuple[Any, ...] | Mapping[str, Any]], 
         sender.send(map(_as_call, calls))
     except BaseException as error:
         with contextlib.suppress(AttributeError):  # The caller's own exception may be frozen.
-            error.stored = {at: id for at, id in enumerate(sender.ids) if at not in sender.unsure}  # type: ignore[attr-defined]
+            error.stored = sender.stored()  # type: ignore[attr-defined]
         raise
     return sender.ids
 
@@ -52,59 +53,78 @@ def _as_call(call: object) -> Call:
 
 class _Sender:
     def __init__(self, task: Any, options: dict[str, Any]) -> None:
-        self.ids: list[str] = []
-        #: For each call that is not known to be stored, by its position: its index in the batch.
-        self.unsure: dict[int, int] = {}
+        self.ids: list[Any] = []
+        self._outbox: Outbox | None = None
         self._task = task
+        self._app = task.app
         self._options = options
 
     def send(self, calls: Iterator[Call]) -> None:
-        way, app = way_for(self._task, self._options), self._task.app
+        way = way_for(self._task, self._options)
         if way is Way.SINGLY:
             for each in calls:
                 self.ids.append(self._apply(each))
             return
         call = next(calls, None)
-        with app.producer_or_acquire() as producer:
-            while call is not None:
-                call = self._send_round(way, producer, call, calls)
+        while call is not None:
+            call = self._send_round(way, call, calls)
 
-    def _apply(self, call: Call, **options: Any) -> str:
-        return str(self._task.apply_async(*call, **self._options | options).id)
+    def stored(self, start: int = 0) -> dict[int, Any]:
+        """The ids of the calls that are known to be stored, by their positions."""
+        unsent = {position for position, _, _ in self._outbox.unsent} if self._outbox else set()
+        return {at: id for at, id in enumerate(self.ids[start:], start) if at not in unsent}
 
-    def _send_round(self, way: Way, producer: Any, first: Call, calls: Iterator[Call]) -> Call | None:
+    def _apply(self, call: Call, **options: Any) -> Any:
+        """The id, or None from a task class that puts the call off and returns no result."""
+        if options := self._options | options:
+            result = self._task.apply_async(*call, **options)
+        else:
+            result = self._task.delay(*call[0], **call[1])
+        return getattr(result, "id", None)
+
+    def _send_round(self, way: Way, first: Call, calls: Iterator[Call]) -> Call | None:
         """Return the call that starts the next round."""
-        recording = Recording(producer)
-        self.ids.append(self._apply(first, producer=recording))
-        if recording.last is None or not isinstance(producer.connection.transport, BrokerTransport):
+        outbox = copier = None
+        with self._app.producer_or_acquire() as producer:
+            recording = Recording(producer)
+            self.ids.append(self._apply(first, producer=recording))
+            if recording.first and isinstance(producer.connection.transport, BrokerTransport):
+                outbox = self._outbox = Outbox(recording.first[1])
+                if way is Way.COPIED:
+                    copier = TaskTemplate(self._task, self._options, producer, *recording.first)
+        if outbox is None:
             return next(calls, None)
-        deadline, last = time.monotonic() + ROUND_SECONDS, len(self.ids) + ROUND_CALLS - 1
-        copier = (
-            TaskTemplate(self._task, self._options, producer, *recording.last) if way is Way.COPIED else None
-        )
-        parent = self._task.app.current_worker_task if self._options.get("add_to_parent", True) else None
-        batching = Batching(producer)
+        ids, start, deadline = self.ids, len(self.ids), time.monotonic() + ROUND_SECONDS
+        last = start + ROUND_CALLS - 1
         try:
             for call in calls:
-                if len(self.ids) >= last or time.monotonic() > deadline:
+                if len(ids) >= last or outbox.size >= ROUND_BYTES or time.monotonic() > deadline:
                     return call
-                index = batching.count
                 if copier is None:
-                    id = self._apply(call, producer=batching)
+                    id = self._build(call, outbox)
                 else:
                     id, message = copier.copy(*call)
-                    batching.add(message, copier.route)
-                    if parent:
-                        parent.add_trail(self._task.AsyncResult(id))
-                self.unsure[len(self.ids)] = index
-                self.ids.append(id)
+                    outbox.add(len(ids), message, copier.route)
+                ids.append(id)
             return None
         finally:
-            self._flush(batching.batch)  # After a bad call too: a loop would have sent those before it.
+            self._store(outbox, start)  # After a bad call too: a loop would have sent those before it.
 
-    def _flush(self, batch: Any) -> None:
+    def _build(self, call: Call, outbox: Outbox) -> Any:
+        with self._app.producer_or_acquire() as producer:
+            holding = Holding(producer)
+            id = self._apply(call, producer=holding, add_to_parent=False)
+        outbox.declare(holding.entities)
+        for number, publish in enumerate(holding.publishes):
+            outbox.add(None if number else len(self.ids), *publish)
+        return id
+
+    def _store(self, outbox: Outbox, start: int) -> None:
         try:
-            batch.flush()
+            if outbox.unsent:
+                with self._app.producer_or_acquire() as producer:
+                    outbox.store(producer)
         finally:
-            stored = set(batch.stored)
-            self.unsure = {at: index for at, index in self.unsure.items() if index not in stored}
+            if self._options.get("add_to_parent", True) and (parent := self._app.current_worker_task):
+                for id in self.stored(start).values():
+                    parent.add_trail(self._task.AsyncResult(id))

@@ -12,6 +12,7 @@ from celery_hermes.patches.celery import dumps_arguments
 from kombu_hermes.emitter import withhold
 
 _SIGNALS = (signals.before_task_publish, signals.after_task_publish, signals.task_sent)
+_SENDERS = frozenset(["apply_async", "delay"])
 
 
 class Way(enum.Enum):
@@ -25,13 +26,14 @@ class Way(enum.Enum):
 
 def way_for(task: Any, options: Mapping[str, Any]) -> Way:
     app = task.app
-    owners = [each for each in type(task).__mro__ if "apply_async" in vars(each)]
+    # Most tasks are reached through a proxy, which hides their class from type().
+    owners = [each for each in task.__class__.__mro__ if not _SENDERS.isdisjoint(vars(each))]
     if (
         app.conf.task_always_eager
         or withhold.get()
         # The caller's producer may be in a batch of its own.
         or any(map(options.get, ("producer", "publisher", "connection")))
-        or "apply_async" in vars(task)
+        or not _SENDERS.isdisjoint(vars(task))
         or not {Task, LimitedTask}.issuperset(owners)
         or (isinstance(task, LimitedTask) and task.unique_limit())
         or not _is_stock(app.amqp.send_task_message)

@@ -1,11 +1,13 @@
 """``emit``."""
 
+import array
 import itertools
+import operator
 import os
 import pickle
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 import click
@@ -80,11 +82,11 @@ def emit(
     elif file is not None and type is None and id is None:
         # Checked messages wait in a spool of our own, because stdin cannot be read twice.
         with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
-            total = _check_file(
+            lines = _check_file(
                 sending, read_entries(file, deployment.broker.options.max_message_bytes), spool, now, due
             )
             spool.seek(0)
-            _send_spool(sending, spool, total, dry_run, as_json)
+            _send_spool(sending, spool, lines, dry_run, as_json)
     else:
         raise CommandError("Give either a type with its payload and id, or --file.", BAD_USAGE)
 
@@ -114,15 +116,16 @@ def _check_file(
     spool: IO[bytes],
     now: float,
     due: float | None,
-) -> int:
-    good = bad = 0
+) -> Sequence[int]:
+    """Return the number of each message's first line."""
+    good, bad = array.array("Q"), 0
     with progress("Checking") as advance:
         for number, line in lines:
             try:
                 message, priority, origin = parse_entry(line, now, due)
                 queue = sending.queue_for(message.type, priority, origin)
-                spool.write(pickle.dumps((number, message, queue, sending.pack(message, queue))))
-                good += 1
+                spool.write(pickle.dumps((message, queue, sending.pack(message, queue))))
+                good.append(number)
             except (SerializeError, UnknownPriority) as error:
                 note(f"Line {number}: {error}")
                 if (bad := bad + 1) == _BAD_LINES_SHOWN:
@@ -133,42 +136,53 @@ def _check_file(
     return good
 
 
-def _send_spool(sending: Sending, spool: IO[bytes], total: int, dry_run: bool, as_json: bool) -> None:
-    sent = last_line = 0
+def _send_spool(
+    sending: Sending, spool: IO[bytes], lines: Sequence[int], dry_run: bool, as_json: bool
+) -> None:
+    """``lines`` has the number of each message's first line."""
+    total, done = len(lines), 0
     also_sent: list[int] = []  # A store may refuse one message of a batch, and take later ones.
     try:
         with stop_between_steps() as check, progress("Sent", total) as advance:
-            while sent < total and not dry_run:
+            while done < total and not dry_run:
                 check()
-                numbers, packed = _read_batch(spool, total - sent)
                 stored: set[int] = set()
                 try:
-                    sending.send_many(packed, stored.add)
+                    sending.send_many(_read_batch(spool, total - done), stored.add)
                 finally:
                     gap = next(index for index in itertools.count() if index not in stored)
-                    sent, last_line = sent + len(stored), numbers[gap - 1] if gap else last_line
-                    also_sent = [numbers[index] for index in sorted(stored) if index > gap]
+                    also_sent = [done + index for index in sorted(stored) if index > gap]
+                    done += gap
                 for _ in stored:
                     advance()
     finally:
-        if as_json:
-            fields = {"sent": sent, "total": total, "last_line": last_line, "dry_run": dry_run}
-            print_json(fields | {"also_sent": also_sent} if also_sent else fields)
-        elif dry_run or sent == total:
-            say(f"{'Would send' if dry_run else 'Sent'} {plural(total)}.")
-        else:
-            say(f"Sent {sent:,} of {plural(total)}. To go on, send the file from line {last_line + 1}.")
-            if also_sent:
-                say(f"Leave out these lines, which were sent: {', '.join(map(str, also_sent))}.")
+        _report(lines, done, also_sent, dry_run, as_json)
 
 
-def _read_batch(spool: IO[bytes], left: int) -> tuple[list[int], list[tuple[Message, str, Item]]]:
-    """The numbers of the next lines, and their messages."""
-    numbers: list[int] = []
-    packed = []
+def _report(lines: Sequence[int], done: int, also_sent: list[int], dry_run: bool, as_json: bool) -> None:
+    """The first ``done`` messages were sent, and those at the indexes ``also_sent``."""
+    total, sent = len(lines), done + len(also_sent)
+    # Where messages share a line, as in an array that is all on one, they are counted instead.
+    by_line = all(itertools.starmap(operator.lt, itertools.pairwise(lines)))
+    unit, numbers = ("line", lines) if by_line else ("message", range(1, total + 1))
+    others = [numbers[index] for index in also_sent]
+    if as_json:
+        last_line = lines[done - 1] if done else 0
+        fields: dict[str, object] = {"sent": sent, "total": total, "last_line": last_line, "dry_run": dry_run}
+        if sent < total and not (by_line or dry_run):
+            fields["last_message"] = done
+        print_json(fields | {"also_sent": others} if others else fields)
+    elif dry_run or sent == total:
+        say(f"{'Would send' if dry_run else 'Sent'} {plural(total)}.")
+    else:
+        say(f"Sent {sent:,} of {plural(total)}. To go on, send the file from {unit} {numbers[done]}.")
+        if others:
+            say(f"Leave out these {unit}s, which were sent: {', '.join(map(str, others))}.")
+
+
+def _read_batch(spool: IO[bytes], left: int) -> list[tuple[Message, str, Item]]:
+    packed: list[tuple[Message, str, Item]] = []
     end = spool.tell() + _BATCH_BYTES
-    while len(numbers) < min(left, _BATCH_MESSAGES) and spool.tell() < end:
-        number, message, queue, item = pickle.load(spool)
-        numbers.append(number)
-        packed.append((message, queue, item))
-    return numbers, packed
+    while len(packed) < min(left, _BATCH_MESSAGES) and spool.tell() < end:
+        packed.append(pickle.load(spool))
+    return packed

@@ -47,7 +47,8 @@ def read_entries(file: IO[bytes], max_length: int) -> Iterator[tuple[int, str]]:
     except UnicodeError:
         raise SerializeError("The file begins as UTF-16, but is cut short or damaged") from None
     finally:
-        text.detach().detach()  # The file is the caller's to close.
+        if not file.closed:
+            text.detach().detach()  # The file is the caller's to close.
 
 
 def _lines(text: IO[str], start: str, first: int, max_length: int) -> Iterator[tuple[int, str]]:
@@ -79,7 +80,7 @@ def _values(text: IO[str], pending: str, number: int, max_length: int) -> Iterat
             )
         elif more := text.read(max(_CHUNK, len(pending))):
             pending += more
-        elif pending or open_arrays:
+        elif pending or open_arrays > 0:  # The rest of a file that was partly sent only closes one.
             raise SerializeError(f"Line {number}: the file is cut short, or a bracket or a quote is missing")
         else:
             return

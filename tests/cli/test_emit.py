@@ -124,6 +124,21 @@ def test_lines_that_were_stored_after_a_refused_one_are_named(redis, redis_clien
     )
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_that_was_partly_sent_says_where_to_go_on(redis, redis_client, indent):
+    redis_client.set("high", "a key of another type")
+    text = json.dumps([{"type": "a", "priority": each} for each in (100, 110, 100, 110)], indent=indent)
+    unit, first, other = ("line", 6, 10) if indent else ("message", 2, 3)
+    assert redis.run("emit", "--file", "-", input=text, status=1).out == (
+        f"Sent 2 of 4 messages. To go on, send the file from {unit} {first}.\n"
+        f"Leave out these {unit}s, which were sent: {other}.\n"
+    )
+    redis_client.delete("high")
+    if indent:
+        rest = "\n".join(text.splitlines()[first - 1 :])
+        assert redis.run("emit", "--file", "-", input=rest).out == "Sent 3 messages.\n"
+
+
 def test_a_file_of_several_batches_is_sent_whole(redis):
     lines = "".join(f'{{"type": "a", "payload": [{number}]}}\n' for number in range(2001))
     assert redis.run("emit", "--file", "-", "--json", input=lines).json["last_line"] == 2001

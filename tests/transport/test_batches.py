@@ -6,6 +6,7 @@ from kombu import Exchange, Queue, exceptions
 
 from kombu_hermes import SerializeError, StoreError
 from tests.store_fixtures import each_backend
+from tests.stores.redis.proxy import Proxy
 from tests.support.waiting import wait_until
 from tests.transport.helpers import bodies, both_stores
 
@@ -110,3 +111,28 @@ def test_a_failed_batch_says_what_was_stored_and_is_not_sent_again(connect, redi
             batch.flush()
     assert (caught.value.stored, isinstance(caught.value.__cause__, StoreError)) == ([0, 2], True)
     assert bodies(connection) == [[0], [2]]
+
+
+def test_a_batch_whose_reply_is_lost_is_not_sent_again(connect, redis_server, redis_client):
+    with Proxy(redis_server.port) as proxy:
+        producer = connect(proxy.url, layout="list").Producer(routing_key="hermes")
+
+        def send_batch():
+            with producer.batch():
+                for number in range(3):
+                    producer.publish([number], retry=True)
+
+        send_batch()
+        proxy.lose("reply", b"RPUSH")
+        with pytest.raises(exceptions.BatchPublishError) as caught:
+            send_batch()
+        assert (caught.value.stored, redis_client.llen("hermes")) == ([], 6)
+
+
+def test_a_batch_replaces_a_connection_that_died_while_idle(connect, redis_url, redis_client):
+    producer = connect(redis_url, layout="list").Producer(routing_key="hermes")
+    for number in range(3):
+        with producer.batch():
+            producer.publish([number])
+            redis_client.client_kill_filter(_type="normal", skipme=True)
+    assert redis_client.llen("hermes") == 3

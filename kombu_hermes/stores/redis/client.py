@@ -4,7 +4,9 @@ Through redis-py's own client, with its pool, retries and metrics, publishing is
 draining a quarter. So this lends out its connections itself, and uses only their public methods.
 """
 
+import contextlib
 import os
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +24,8 @@ Argument = bytes | str | int | float
 Command = Sequence[Argument]
 
 _PROBE = Script("return 1")
+#: A batch that follows another this soon takes the connection for sound.
+_TRUST_SECONDS = 1.0
 
 
 def encode(value: Argument) -> bytes:
@@ -67,6 +71,11 @@ def _attempt(connection: AbstractConnection, commands: Sequence[Command]) -> lis
     return replies
 
 
+def _ping(connection: AbstractConnection, _: None) -> None:
+    with contextlib.suppress(redis.ResponseError):  # A refusal is an answer too.
+        exchange(connection, [(b"PING",)])
+
+
 def evaluate(connection: AbstractConnection, script: Script, keys: Command, arguments: Command) -> Any:
     """Run a script, sending its source only to a server that has not got it."""
     tail = (len(keys), *keys, *arguments)
@@ -89,6 +98,7 @@ class RedisClient:
         self.options = options
         self.endpoint = Endpoint(url, options)
         self._idle: list[AbstractConnection] = []
+        self._probe_at = 0.0
         self._pid = os.getpid()
 
     def call(self, *command: Argument) -> Any:
@@ -100,8 +110,11 @@ class RedisClient:
         return replies
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
-        """Like ``pipeline``, but if only some commands are refused, each one's reply is its StoreError."""
-        replies = self._use(_attempt, commands, commands)
+        """Like ``pipeline``, but never sent twice. If only some are refused, each gets a StoreError."""
+        if time.monotonic() > self._probe_at:
+            self._use(_ping, None, None)  # Only a round trip finds a connection that a firewall has dropped.
+        self._probe_at = time.monotonic() + _TRUST_SECONDS
+        replies = self._use(self._attempt_once, commands, commands)
         return [
             translate(each, self.endpoint) if isinstance(each, redis.RedisError) else each for each in replies
         ]
@@ -121,6 +134,14 @@ class RedisClient:
         # In a forked child, redis-py closes its copy of the socket without shutting the parent's down.
         while connection := self._take_idle():
             connection.disconnect()
+
+    def _attempt_once(self, connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
+        connection.can_read()  # This raises if Redis has hung up, while it is still safe to send again.
+        try:
+            return _attempt(connection, commands)
+        except redis.ConnectionError as error:
+            self._probe_at = 0.0
+            raise translate(error, self.endpoint) from error
 
     def _take_idle(self) -> AbstractConnection | None:
         try:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import math
 import time
 from collections import deque
 from dataclasses import replace
@@ -31,6 +32,8 @@ _LOOK_AGAIN_SECONDS = 0.25
 #: A process that has just started leaves the recent ticks to the others, until they stand still this long.
 _YIELD_SECONDS = 1.5
 _FORGET_SECONDS = 30 * 86400.0
+#: A record that is this far ahead is no mere skew between machines: the clock has been put back.
+_CLOCK_SECONDS = 60.0
 
 
 class HermesScheduler(Scheduler):  # type: ignore[misc]
@@ -43,6 +46,7 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
         self.install_default_entries(self.schedule)
         self._errors = ErrorLog()
         self._started: float | None = None
+        self._ticked_at = 0.0
         self._look_at: dict[str, float] = {}
         #: For an entry whose ticks this process would skip: its ``done_until``, and since when.
         self._behind: dict[str, tuple[float, float]] = {}
@@ -68,6 +72,9 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
         if self._started is None:
             self._forget_old_entries(broker, now)
             self._started = now
+        if now < self._ticked_at:  # The clock has been put back.
+            self._started, self._look_at, self._behind = min(self._started, now), {}, {}
+        self._ticked_at = now
         for name, entry in list(self.schedule.items()):
             if self._look_at.get(name, now) <= now:
                 self._look_at[name] = self._advance(broker, entry, broker.records.now())
@@ -81,7 +88,9 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
         records, old = broker.records, broker.records.get(TABLE, entry.name)
         found = EntryProgress.parse(old) if old else EntryProgress("", "", now)
         found = replace(found, task=entry.task, schedule=repr(entry.schedule))
-        if found.sending is not None and now < found.sending_until:
+        if _is_from_the_future(entry.schedule, found, now):
+            found = EntryProgress(found.task, found.schedule, now)
+        if found.sending is not None and now < found.sending_until <= now + _CLOCK_SECONDS:
             return now + _LOOK_AGAIN_SECONDS
         tick = found.sending
         if tick is None:
@@ -138,3 +147,12 @@ class HermesScheduler(Scheduler):  # type: ignore[misc]
             found = EntryProgress.parse(text)
             if name not in self.schedule and (found.next_run or found.done_until) < now - _FORGET_SECONDS:
                 broker.records.swap(TABLE, name, text, None)
+
+
+def _is_from_the_future(schedule: Any, found: EntryProgress, now: float) -> bool:
+    """Whether a wrong clock would cost several ticks. A single one has run early, and is not repeated."""
+    if found.done_until <= now + _CLOCK_SECONDS:
+        return False
+    if not has_fixed_ticks(schedule):
+        return True
+    return next(itertools.islice(ticks_after(schedule, now), 1, None), math.inf) <= found.done_until

@@ -25,6 +25,8 @@ _SLACK_SECONDS = 0.25
 _NO_WAIT_SECONDS = 0.02
 _LONGEST_POOL_WAIT = 1.5
 _TICKET_SECONDS = 60.0
+#: If the last start seems to lie this far ahead, the clock has been put back.
+_CLOCK_SECONDS = 10.0
 #: A message that expires this soon after its turn might miss it.
 _EXPIRY_MARGIN_SECONDS = 1.0
 
@@ -153,6 +155,8 @@ def _change(records: Records, pace: Pace, change: Callable[[_Turns, float], T]) 
         if old and turns.interval != pace.interval:  # The rate has been changed.
             shift = pace.interval - turns.interval
             turns = _Turns(0.0, turns.admit_at + shift, turns.start_at + shift)
+        if max(turns.admit_at, turns.start_at) > now + pace.interval + _CLOCK_SECONDS:
+            turns.book_at = turns.admit_at = turns.start_at = now + pace.interval
         turns.interval = pace.interval
         result, new = change(turns, now), json.dumps([1, *vars(turns).values()])
         if new == old or records.swap(TABLE, pace.digest, old, new):

@@ -76,7 +76,8 @@ class CounterWriter:
     def _try_to_add(self, records: Records, period: Period, counts: ByType) -> bool:
         old = records.get(TABLE, period.key)
         start, stored = _parse(old)
-        if start > period.start:  # The key has gone on to a later period.
+        # The key has gone on to a later period. One that is still to come was written by a wrong clock.
+        if start > period.start and start <= records.now() + MINUTES.seconds:
             return True
         total = stored if start == period.start else {}
         self._merge(total, counts)

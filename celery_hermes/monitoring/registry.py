@@ -42,6 +42,10 @@ class WorkerReport:
     is_stopping: bool
     last_seen: float = 0.0
 
+    def silence(self, now: float) -> float:
+        """A report from the future is old too: a living worker soon writes one by the corrected clock."""
+        return abs(now - self.last_seen)
+
 
 def write_report(records: Records, key: str, report: WorkerReport) -> None:
     records.set(TABLE, key, json.dumps({"v": _VERSION, **dataclasses.asdict(report)}))
@@ -59,13 +63,13 @@ def read_reports(records: Records, now: float) -> list[WorkerReport]:
     return [
         each
         for each in reports
-        if now - each.last_seen < (_FORGET_SECONDS if newest[each.name] is each else LOST_SECONDS)
+        if each.silence(now) < (_FORGET_SECONDS if newest[each.name] is each else LOST_SECONDS)
     ]
 
 
 def forget_lost(records: Records, now: float) -> None:
     for key, text in records.all(TABLE).items():
-        if (report := _parse(text)) and now - report.last_seen >= _FORGET_SECONDS:
+        if (report := _parse(text)) and report.silence(now) >= _FORGET_SECONDS:
             records.delete(TABLE, key)
 
 

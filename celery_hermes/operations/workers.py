@@ -65,7 +65,7 @@ def _row(report: WorkerReport, now: float, offset: float) -> dict[str, Any]:
 
 
 def _state(report: WorkerReport, now: float) -> str:
-    if now - report.last_seen >= registry.LOST_SECONDS:
+    if report.silence(now) >= registry.LOST_SECONDS:
         return "lost"
     if report.is_stopping:
         return "stopping"

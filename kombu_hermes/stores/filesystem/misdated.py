@@ -1,7 +1,8 @@
 """Frees the messages that wait only because their sender's clock was ahead.
 
 A message with no delay is named by the time at which it was made. Once the clock has been put back, that
-name looks like a delay, and only the body can tell that none was meant.
+name looks like a delay, and only the body can tell that none was meant. So it is with one that was replayed,
+or that waits for its turn of a rate, but those are freed only if the step itself is known.
 """
 
 import contextlib
@@ -38,13 +39,13 @@ class MisdatedSearch:
     def advance(self, until: float) -> None:
         """Search until this monotonic time, if a search is due or under way."""
         started = time.monotonic()
-        if abs(time.time() - started - self._clock_offset) > _SLACK_SECONDS:
-            self._clock_offset = time.time() - started
-            self._steps, self._start_at, self._read_until = self._search(), started, 0.0
+        if abs(step := time.time() - started - self._clock_offset) > _SLACK_SECONDS:
+            self._clock_offset += step
+            self._steps, self._start_at, self._read_until = self._search(step < 0), started, 0.0
         if self._steps is None:
             if started < self._start_at or not self._changes.may_have_changed():
                 return
-            self._steps, self._start_at = self._search(), started
+            self._steps, self._start_at = self._search(False), started
         for _ in self._steps:
             if time.monotonic() > until:
                 break
@@ -52,13 +53,13 @@ class MisdatedSearch:
             self._steps = None
         self._start_at += _REST * (time.monotonic() - started)
 
-    def _search(self) -> Iterator[None]:
+    def _search(self, was_put_back: bool) -> Iterator[None]:
         self._changes.note()
         started, found = time.time(), []
         soon = names.due_text(started + _SLACK_SECONDS)
         for some in files.slices_of(self._directory.new, 1000):
             for name in filter(names.is_unique, filter(soon.__lt__, some)):
-                if self._is_misdated(name):
+                if self._is_misdated(name, was_put_back):
                     found.append(name)
                 if len(found) >= _MOST_AT_ONCE:
                     yield from self._free(found)
@@ -68,12 +69,15 @@ class MisdatedSearch:
         yield from self._free(found)
         self._read_until = started - _SLACK_SECONDS
 
-    def _is_misdated(self, name: str) -> bool:
-        path = self._directory.new + name
+    def _is_misdated(self, name: str, was_put_back: bool) -> bool:
+        path, now = self._directory.new + name, time.time()
         with contextlib.suppress(OSError, SerializeError):
-            if os.lstat(path).st_ctime >= self._read_until:
+            if (named_at := os.lstat(path).st_ctime) >= self._read_until:
                 body, _ = files.read_message(path, self._options.max_message_bytes)
                 message = self._options.format_for(self._queue).decode(body, self._queue).message
+                # An app's own serializer may leave a real delay out of the body.
+                if (was_put_back or named_at > now + _SLACK_SECONDS) and self._options.serializer is None:
+                    return message.execute_at is None or message.execute_at <= now
                 return message.execute_at is None and abs(message.created - names.due_of(name)) < 0.001
         return False
 

@@ -48,6 +48,7 @@ class Upkeep:
         self._renewal = min(broker.options.visibility_timeout / 3 or _LONGEST_RENEWAL, _LONGEST_RENEWAL)
         self.tick_seconds = min(TICK_SECONDS, self._renewal)
         self._renew_at = self._sweep_at = 0.0
+        self._clock_offset = time.time() - time.monotonic()
         self._ticks = itertools.count()
         self._unchecked: list[Binding] = []
         records, user = store.records, declarations.transient.user
@@ -58,6 +59,7 @@ class Upkeep:
         ]
 
     def tick(self) -> None:
+        self._notice_clock_step()
         renewals = (self._renew_claims, self._restore_bindings, self._renew_transient)
         for duty in (*renewals, self._tend_queues, self._sweep, self._scan):
             try:
@@ -66,6 +68,14 @@ class Upkeep:
                 self._errors.log(error)
             except Exception:
                 logger.exception("The lease thread met an error, and carries on")
+
+    def _notice_clock_step(self) -> None:
+        """After a step, or a machine's sleep, all leases seem over. They are renewed before any is judged."""
+        before, self._clock_offset = self._clock_offset, time.time() - time.monotonic()
+        if abs(self._clock_offset - before) > TICK_SECONDS:
+            self._renew_at = 0.0
+            for hold in list(self._declarations.holds.values()):
+                hold.renew_at = 0.0
 
     def _renew_claims(self) -> None:
         every_held = list(self._every_held)

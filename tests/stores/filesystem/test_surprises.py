@@ -7,26 +7,10 @@ import pytest
 
 from kombu_hermes.stores.filesystem import owners, watcher
 from kombu_hermes.stores.filesystem.notifiers import new_notifier
-from kombu_hermes.stores.values import Copy, Item, State
+from kombu_hermes.stores.values import State
 from tests.stores.filesystem.helpers import body_of, consume, in_child, numbers, put, take
+from tests.support.clock import Clock
 from tests.support.waiting import wait_until
-
-
-class Clock:
-    """``step`` moves the wall clock alone, and ``run`` lets time pass."""
-
-    def __init__(self, monkeypatch):
-        self._wall = self._monotonic = 0
-        wall, monotonic = time.time, time.monotonic
-        monkeypatch.setattr(time, "time", lambda: wall() + self._wall)
-        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + self._monotonic)
-
-    def step(self, seconds):
-        self._wall += seconds
-
-    def run(self, seconds):
-        self._wall += seconds
-        self._monotonic += seconds
 
 
 @pytest.fixture
@@ -130,9 +114,7 @@ def test_after_a_message_that_sent_no_event_the_next_is_looked_for_sooner(connec
 
 @pytest.mark.parametrize("queue", ["normal", "private"])
 def test_what_was_sent_while_the_clock_was_ahead_runs_in_order_and_delays_stay(broker, clock, queue):
-    put(broker, queue, 7)
-    [claim] = take(broker, queue)
-    broker.store.replace(claim, [Copy(Item(claim.body, time.time(), time.time() + 600))])
+    put(broker, queue, 7, created=time.time(), execute_at=time.time() + 600)
     clock.step(3600)
     for number in range(5):
         put(broker, queue, number, created=time.time())

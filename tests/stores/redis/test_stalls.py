@@ -61,6 +61,16 @@ def test_a_connected_worker_keeps_its_claim_for_five_minutes_and_not_for_ever(st
     assert [each.crashes for each in recover(other)] == [1]
 
 
+@pytest.mark.parametrize("scheme", ["hermes-redis"])
+def test_after_a_step_of_the_servers_clock_a_worker_has_time_to_renew(stall, pass_time):
+    _, _, other = stall()
+    for seconds in (3600, 10):
+        pass_time(seconds)
+        assert recover(other) == []
+    pass_time(10)
+    assert [each.crashes for each in recover(other)] == [1]
+
+
 @each_store
 def test_a_worker_that_is_gone_loses_its_claim_with_its_lease_though_its_child_lives(stall, pass_time):
     holder, _, other = stall()

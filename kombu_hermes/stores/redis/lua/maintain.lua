@@ -7,9 +7,16 @@
 even_when_full()
 local now, more = clock(), false
 
+-- Workers run this every second, so a lease that is long past its grace shows a step of the clock, or a
+-- machine that slept. Its holder then gets the time for one more renewal.
+local LONG_PAST, LAST_CHANCE = 30, 15
+local extended = {}
+
 local function is_spared(token, ended)
-  local holder = string.match(token, '^(%x+)%-')
-  return holder and now - ended < GRACE and is_present(holder)
+  local holder, late = string.match(token, '^(%x+)%-'), now - ended - GRACE
+  if not holder or (late >= 0 and late < LONG_PAST) or not is_present(holder) then return false end
+  if late >= 0 then extended[#extended + 1] = token end
+  return true
 end
 
 local function return_lapsed(q)
@@ -32,7 +39,9 @@ end
 
 local function tend(q)
   if call('EXISTS', q.leases, q.delayed, schedule_of(q)) == 0 then return end
+  extended = {}
   return_lapsed(q)
+  for _, token in ipairs(extended) do call('ZADD', q.leases, now - GRACE + LAST_CHANCE, token) end
   more = promote(q, now) or more
 end
 

@@ -40,6 +40,11 @@ if not TYPE_CHECKING:  # A type checker would accept any name from a module that
         return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
+def on_relative_path() -> None:
+    """A transport calls this when it has met a relative path that no app had fixed."""
+    importlib.import_module(f"{__name__}.directories").fix_directories()
+
+
 def _before_queues_are_chosen(instance: Any, options: dict[str, Any], **_: Any) -> None:
     setup = importlib.import_module(f"{__name__}.worker.setup")
     setup.before_queues_are_chosen(instance, options.get("queues"))

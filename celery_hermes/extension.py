@@ -5,6 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from celery import Celery
@@ -22,6 +23,7 @@ from kombu_hermes.emitter import Sender, as_data, send_message, withhold
 from kombu_hermes.errors import ConfigurationError, import_extra
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY, Options, priority_table
+from kombu_hermes.stores.shutdown import names_file
 from kombu_hermes.transport.codec.shapes import as_call
 
 if TYPE_CHECKING:
@@ -58,6 +60,8 @@ class Hermes(Sender):
             raise ConfigurationError("This app has a Hermes already: import that one")
         self.app: Celery = app
         self.forward_to = _forwarding(forward_to)
+        if shutdown and shutdown is not True and names_file(shutdown) and not os.path.isabs(shutdown):
+            shutdown = Path(shutdown).absolute()  # A task may change the working directory.
         self.shutdown = shutdown
         self.max_items = max_items
         self.handlers: Handlers = Handlers()

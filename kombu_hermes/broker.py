@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+from kombu_hermes import paths
 from kombu_hermes.errors import ConfigurationError, NotSupported, SerializeError
 from kombu_hermes.formats.base import Envelope, Extension, Outline
 from kombu_hermes.message import Message, handled_message
@@ -13,7 +14,7 @@ from kombu_hermes.options import Options
 from kombu_hermes.schemes import SCHEMES, scheme_of, start_of
 from kombu_hermes.stores.base import Browser, Records, ShutdownSignal, Store
 from kombu_hermes.stores.php_only import PhpOnlyClaim
-from kombu_hermes.stores.shutdown import FileSignal
+from kombu_hermes.stores.shutdown import FileSignal, names_file
 from kombu_hermes.stores.values import Claim, Item, Stored
 from kombu_hermes.urls import hide_password, split_query
 
@@ -36,9 +37,10 @@ class Broker:
         self.scheme = check_scheme(url)
         self._store_class: type[Store] = pkgutil.resolve_name(SCHEMES[self.scheme].store)
         self._address, query = split_query(url)
-        self.options: Options = self._store_class.options_class.parse(transport_options or {}, query)
+        given = paths.fixed(url, transport_options or {})
+        self.options: Options = self._store_class.options_class.parse(given, query)
         #: The options as the URL and the settings gave them, without the defaults.
-        self.given_options = {**query, **(transport_options or {})}
+        self.given_options = {**query, **given}
         self.store = self.open_store()
 
     def open_store(self) -> Store:
@@ -89,9 +91,7 @@ class Broker:
         return self.store.records
 
     def shutdown_signal(self, where: bool | str | os.PathLike[str] = True) -> ShutdownSignal:
-        """True is PHP's usual place. A Path, or text that starts with / or ./, is a file on any transport."""
+        """True is PHP's usual place. A file will do on any transport."""
         if isinstance(where, bool):
             return self.store.shutdown_signal(None)
-        if isinstance(where, os.PathLike) or where.startswith(("/", "./")):
-            return FileSignal(where)
-        return self.store.shutdown_signal(where)
+        return FileSignal(where) if names_file(where) else self.store.shutdown_signal(str(where))

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import os
 import pkgutil
 import warnings
 from collections.abc import Callable, Mapping
@@ -114,6 +115,7 @@ class Options:
     keep_failed: float = option(14 * 86400.0, seconds)
     max_message_bytes: int = option(64 * 1024 * 1024, positive_integer)
     serializer: Serializer | None = option(None, _serializer, in_url=False)
+    working_directory: str = option("", os.fsdecode)
 
     @classmethod
     def parse(cls: type[OptionsT], given: Mapping[str, Any], query: Mapping[str, str]) -> OptionsT:

@@ -18,12 +18,13 @@ from celery_hermes.backend.chords import ChordBackend
 from celery_hermes.backend.result_files import ResultFiles
 from celery_hermes.backend.updates import Updates, forget_updates, note_update
 from celery_hermes.backend.watching import Watch
+from celery_hermes.directories import directory_of
 from celery_hermes.patches.celery import KeyValueHooks, cached_meta, deliver_meta
 from kombu_hermes.errors import StoreError
 from kombu_hermes.stores.filesystem.options import FilesystemOptions, root_of
 from kombu_hermes.urls import split_query
 
-_STORAGE_OPTIONS = ("fsync", "dir_mode", "file_mode", "polling_interval")
+_STORAGE_OPTIONS = ("fsync", "dir_mode", "file_mode", "polling_interval", "working_directory")
 #: Celery reads the first itself. The others are Redis's, and harmless in settings that came from there.
 _OTHER_OPTIONS = ("global_keyprefix", "result_chord_ordered", "retry_policy", "visibility_timeout")
 
@@ -41,7 +42,8 @@ class HermesBackend(KeyValueHooks, ChordBackend):
         super().__init__(app=app, url=url, **kwargs)
         address, query = split_query(url or "hermes://")
         self._options = _options(app.conf, query)
-        self._files = ResultFiles(root_of(address), self._options, self.expires)
+        root = root_of(address, self._options.working_directory or directory_of(app))
+        self._files = ResultFiles(root, self._options, self.expires)
         self._callbacks: ResultCallbacks | None = None
         # For each AsyncResult, so that a get() after one that timed out goes on from where that one was.
         self._updates: weakref.WeakKeyDictionary[Any, Updates] = weakref.WeakKeyDictionary()

@@ -25,6 +25,11 @@ def is_due(moment: float | None, started: float) -> bool:
     return moment is not None and started < moment <= time.time()
 
 
+def names_file(where: str | os.PathLike[str]) -> bool:
+    """A Path does, and so does text that starts with / or ./. Other text is the store's to interpret."""
+    return isinstance(where, os.PathLike) or where.startswith(("/", "./"))
+
+
 class FileSignal(ShutdownSignal):
     """The signal in a file. A new file follows its directory, so that all who could make it can write it."""
 

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 from kombu import Connection
 
+from kombu_hermes import paths
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.schemes import SCHEMES
@@ -46,8 +47,12 @@ class BrokerTransport:
         super().__init__(client, **kwargs)  # type: ignore[call-arg]
         if client.alt:
             keep_urls_whole_on_failover(client, SCHEMES)
-        if "celery" in sys.modules:
-            _load_celery_layer()
+        layers = _celery_layers() if "celery" in sys.modules else []
+        url, options = ";".join([str(client.hostname), *client.alt]), client.transport_options
+        if paths.is_unfixed(url, options):
+            client.transport_options = paths.fixed(url, options)  # The connection's clones inherit this.
+            for layer in layers:
+                layer.on_relative_path()
 
     @functools.cached_property
     def broker(self) -> Broker:
@@ -69,10 +74,9 @@ class BrokerTransport:
 
 
 @functools.cache
-def _load_celery_layer() -> None:
+def _celery_layers() -> list[Any]:
     """Prepare the workers of an app that imports nothing. An entry point keeps imports pointing down."""
-    for entry_point in entry_points(group="kombu_hermes.celery"):
-        entry_point.load()
+    return [entry_point.load() for entry_point in entry_points(group="kombu_hermes.celery")]
 
 
 def _apply_settings(client: Connection, url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from kombu_hermes import paths
 from kombu_hermes.errors import ConfigurationError, UnknownOptionWarning
 from kombu_hermes.options import Options, flag, option
 from kombu_hermes.stores.filesystem import names, system
@@ -41,7 +42,7 @@ class FilesystemOptions(Options):
             )
 
 
-def root_of(url: str) -> str:
+def root_of(url: str, directory: str = "") -> str:
     """The absolute path, with forward slashes on every system."""
     path = unquote(url.partition("://")[2])
     drive = None
@@ -55,4 +56,4 @@ def root_of(url: str) -> str:
         raise ConfigurationError(
             f"{url!r} names no directory. Write hermes:///{example} or hermes://./relative/dir"
         )
-    return os.path.abspath(path).replace(os.sep, "/")
+    return paths.absolute(path, directory).replace(os.sep, "/")

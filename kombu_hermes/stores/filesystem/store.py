@@ -33,7 +33,7 @@ class FilesystemStore(Store):
     def __init__(self, url: str, options: Options) -> None:
         assert isinstance(options, FilesystemOptions)
         self._options = options
-        self.layout = Layout(root_of(url), options)
+        self.layout = Layout(root_of(url, options.working_directory), options)
         self._watcher = Watcher(self.layout, options.polling_interval)
         self._owner = Owner(self.layout)
         self._recovery = Recovery(self.layout, options, self._owner)

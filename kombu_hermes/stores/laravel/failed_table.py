@@ -17,7 +17,7 @@ class FailedTable(FailedJobs):
     """Has connections of its own, to ``database_url``, and makes no table there."""
 
     def __init__(self, url: str, options: AppOptions) -> None:
-        database = Database(url)
+        database = Database(url, options.working_directory)
         super().__init__(database, options)
         self.cache = DatabaseCache(database, options.table_prefix, functools.partial(ask, database))
         self.close = database.close

@@ -62,10 +62,10 @@ class LaravelSqlStore(Store):
         self._pid = os.getpid()
         self._homes = homes = Homes(options)
         own = homes.own_tables
-        self._database = database = Database(url, own.metadata)
+        self._database = database = Database(url, options.working_directory, own.metadata)
         self._poller = poller = shared_poller(
-            (url, own.metadata, options.polling_interval),
-            lambda: Poller(Database(url, own.metadata), options.polling_interval),
+            (database.url, own.metadata, options.polling_interval),
+            lambda: Poller(Database(url, options.working_directory, own.metadata), options.polling_interval),
         )
         self._ask = functools.partial(poller.ask, database)
         self._caches: list[Cache] = [DatabaseCache(database, options.table_prefix, self._ask)]

@@ -28,8 +28,8 @@ _sqlite_turn = native.original("_thread", "RLock")()
 class Database:
     """Runs statements and transactions, and raises only StoreError. ``own`` tables are made when needed."""
 
-    def __init__(self, url: str, own: sa.MetaData | None = None) -> None:
-        self.url = engines.parse_url(url)
+    def __init__(self, url: str, directory: str, own: sa.MetaData | None = None) -> None:
+        self.url = engines.parse_url(url, directory)
         self._engine = engines.make_engine(self.url)
         self.is_sqlite = self._engine.name == "sqlite"
         self._own = own

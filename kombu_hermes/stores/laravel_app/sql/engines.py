@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kombu_hermes import paths
 from kombu_hermes.errors import ConfigurationError, StoreError, StoreFull, StoreUnavailable
 
 _FORM = (
@@ -47,7 +48,7 @@ _PASSING = (
 )
 
 
-def parse_url(text: str) -> sa.URL:
+def parse_url(text: str, directory: str) -> sa.URL:
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
@@ -57,7 +58,7 @@ def parse_url(text: str) -> sa.URL:
         raise ConfigurationError(_FORM)
     if "@" in (url.host or "") or (is_sqlite and url.host):
         raise ConfigurationError(f"{_FORM}, with the password percent-encoded")
-    return url.set(database=os.path.abspath(str(url.database))) if is_sqlite else url
+    return url.set(database=paths.absolute(str(url.database), directory)) if is_sqlite else url
 
 
 def make_engine(url: sa.URL) -> sa.Engine:

@@ -1,6 +1,9 @@
 """Keeps a new pool process from waiting for ever on a lock that a thread held at the fork."""
 
 import functools
+import io
+import logging
+import sys
 import time
 from collections.abc import Callable
 
@@ -37,3 +40,15 @@ def _before_fork() -> None:
 def _after_fork_in_child() -> None:
     _wait_until.clear()
     renew_locks(_properties)
+    for buffer in _log_buffers():
+        # This renews the buffer's lock, and drops the text in it, which the parent will write.
+        io.BufferedWriter.__init__(buffer, buffer.raw)
+
+
+def _log_buffers() -> list[io.BufferedWriter]:
+    """Python renews the lock of each log handler after a fork, but not that of its file."""
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    handlers = [handler for each in loggers for handler in getattr(each, "handlers", ())]
+    streams = [sys.__stdout__, sys.__stderr__, *(getattr(each, "stream", None) for each in handlers)]
+    buffers = [each.buffer for each in streams if isinstance(each, io.TextIOWrapper)]
+    return [each for each in buffers if isinstance(each, io.BufferedWriter) and not each.closed]

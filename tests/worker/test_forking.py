@@ -38,6 +38,41 @@ def use():
     project.open_gate("done")
 
 
+def test_a_log_file_that_a_thread_was_writing_can_be_written(project, write_app, url):
+    source = """
+import io, logging, threading
+from celery import signals
+
+class SlowFile(io.FileIO):
+    def write(self, data):
+        if threading.current_thread().name == "slow":
+            note("writing")
+            gate("done")
+        return super().write(data)
+
+logger = logging.getLogger("own")
+logger.addHandler(logging.StreamHandler(io.TextIOWrapper(io.BufferedWriter(SlowFile("own.log", "a")))))
+
+@signals.worker_ready.connect
+def write_slowly(**_):
+    threading.Thread(target=logger.error, args=["thread"], name="slow", daemon=True).start()
+
+@app.task(name="log")
+def log():
+    logger.error("task")
+"""
+    write_app(source, result_backend=url, worker_max_tasks_per_child=1)
+    client = project.client()
+    project.worker(pool="prefork", concurrency=1)
+    project.wait_for_notes(1)
+
+    for _ in range(2):
+        client.send_task("log").get(20)
+
+    assert (project.path / "own.log").read_text().split() == ["task", "task"]
+    project.open_gate("done")
+
+
 def test_a_module_that_an_ending_was_importing_can_be_imported(project, write_app, url):
     source = """
 import sys, threading

@@ -52,7 +52,7 @@ def open_place(queues_at):
 
 def test_a_second_user_is_checked_against_every_directory_and_file(open_place):
     root, queues = open_place
-    assert "follows the umask" in said(queues, "permissions", "--user", "nobody")
+    assert said(queues, "permissions", "--user", "nobody").startswith("ok")
     [message] = (root / "normal/new").iterdir()
     for path, mode, obstacle in [
         (message, 0o600, "cannot read"),
@@ -62,7 +62,15 @@ def test_a_second_user_is_checked_against_every_directory_and_file(open_place):
         path.chmod(mode)
         finding = said(queues, "permissions", "--user", "nobody", status=1)
         assert obstacle in finding
-        assert "dir_mode=0o2775" in finding
+        assert f"chgrp -R GROUP {root}" in finding
+
+
+def test_two_users_are_warned_of_a_sticky_root_since_new_files_do_not_follow_it(open_place, queues_at):
+    root, queues = open_place
+    root.chmod(0o1777)
+    assert "follows the umask" in said(queues, "permissions", "--user", "nobody")
+    with_modes = queues_at(f"hermes://{root}?dir_mode=777&file_mode=666")
+    assert said(with_modes, "permissions", "--user", "nobody").startswith("ok")
 
 
 def test_a_closed_directory_above_is_named(disk, tmp_path):

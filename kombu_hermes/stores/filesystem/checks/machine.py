@@ -50,11 +50,11 @@ def _directory(directory: Path) -> Iterator[Finding]:
         yield Finding(
             "problem",
             f"{directory} does not exist.",
-            f"Check the URL against PHP's. If it is right, run: mkdir -p {shlex.quote(str(directory))}",
+            f"Check the URL. If it is right, run: mkdir -p {shlex.quote(str(directory))}",
         )
         return
     if not is_directory:
-        yield Finding("problem", f"{directory} is not a directory.", "Check the URL against PHP's.")
+        yield Finding("problem", f"{directory} is not a directory.", "Check the URL.")
 
 
 def _permissions(

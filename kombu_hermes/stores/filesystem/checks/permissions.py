@@ -46,23 +46,25 @@ def check_permissions(
         users[uid] = _user(uid, {status.st_gid for status in entries.values() if status.st_uid == uid})
 
     place = shlex.quote(str(directory))
-    modes = "set the options dir_mode=0o2775 and file_mode=0o664, and give PHP umask(0002)"
     obstacles = {user.name: _obstacle(user, directory, entries) for user in users.values() if user.uid}
     for name, obstacle in obstacles.items():
         if obstacle:
             yield Finding(
                 "problem",
                 f"The user {name} cannot {obstacle}.",
-                f"Put both users in one group, {modes}. Then run: chgrp -R GROUP {place} && "
+                "Put both users in one group. If dir_mode, file_mode or another program's umask shuts "
+                f"that group out, change it. Then run: chgrp -R GROUP {place} && "
                 f"chmod -R g+rwX,-t {place} && find {place} -type d -exec chmod g+s {{}} +",
             )
     sharers = sorted(user.name for user in users.values() if user.uid in owners or user.name in named)
-    modes_set = options.dir_mode and options.file_mode
-    if len(sharers) > 1 and not any(obstacles.values()) and not modes_set:
+    # New entries follow the directory's own mode, unless it is sticky: see access.py.
+    follows_umask = entries[directory].st_mode & stat.S_ISVTX and not (options.dir_mode and options.file_mode)
+    if len(sharers) > 1 and follows_umask and not any(obstacles.values()):
         yield Finding(
             "warning",
-            f"{' and '.join(sharers)} share the directory, but what is made there next follows the umask.",
-            f"So that each can use what the other makes, {modes}.",
+            f"{' and '.join(sharers)} share the directory, but it is sticky, "
+            "so what is made there next follows the umask.",
+            "Give the queues a directory that belongs to a group of both users, and has the mode 2770.",
         )
 
 

@@ -50,11 +50,23 @@ class Ledger:
         requeue_error: bool = True,
         auto_delete_end: bool = False,
     ) -> contextlib.AbstractContextManager[None]:
-        """Set these columns for each job that is sent within the ``with`` block."""
+        """Return a context manager. Each job that is sent inside it gets these values in its row.
+
+        :param owner: An integer of your choice, to search by.
+        :param object: Another such integer.
+        :param attempts: It overrides a handler's ``max_retries``. A plain task must still ask for each retry.
+        :param requeue_error: If it is false, the job is never retried.
+        :param auto_delete_end: If it is true, the row is deleted when the job succeeds.
+        """
         return self._sending.under(JobTerms(owner, object, attempts, requeue_error, auto_delete_end))
 
     def find(self, **filters: Any) -> Iterator[dict[str, Any]]:
-        """The rows that match the fields of a Query, newest first."""
+        """Yield the matching jobs, newest first.
+
+        The filters ``ids``, ``message_ids``, ``queues``, ``types``, ``statuses``, ``owners`` and ``objects``
+        each take a list. ``contains`` takes text to look for in the payload. A job is a dict of the columns
+        of ``jobs``, with ``message_id``, ``type`` and ``created_at`` added.
+        """
         return self.search.find(Query(**filters))
 
     def cancel(self, *job_ids: int, reason: str | None = None) -> int:
@@ -62,7 +74,10 @@ class Ledger:
         return self.search.cancel(job_ids, reason)
 
     def prune(self, older_than: timedelta, *, stale: bool = False) -> int:
-        """Delete the rows of jobs that ended that long ago; if ``stale``, also of those that never did."""
+        """Delete the rows of the jobs that ended longer ago than this, and say how many.
+
+        With ``stale``, also delete the rows that have been ``waiting`` or ``processing`` for that long.
+        """
         return self.search.prune(older_than, stale)
 
     def close(self) -> None:

@@ -56,7 +56,10 @@ class Rate:
 
 @dataclass(frozen=True, kw_only=True)
 class Unique:
-    """A duplicate is not queued until the first message starts, or ends. Its sender gets the first's id."""
+    """A second call with the same key queues nothing, and its sender gets the first call's id.
+
+    The key is free again when the task ends, or with ``until="start"``, when it starts.
+    """
 
     key: Key = None
     until: Literal["start", "end"] = "end"

@@ -27,7 +27,7 @@ _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "problem": "bol
 @json_option
 @pass_deployment
 def doctor(deployment: Deployment, users: Sequence[str], strict: bool, as_json: bool) -> None:
-    """Look for what bites in production, and say how to fix it.
+    """Check the setup and the queues, and suggest fixes.
 
     It changes nothing, and exits with 1 if it finds a problem.
     """

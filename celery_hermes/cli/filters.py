@@ -78,13 +78,9 @@ def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Com
             callback=_parse_conditions,
             help="Only payloads with this value, such as user_id=7 or order.lines.0.sku=A1.",
         ),
-        click.option(
-            "--older-than", type=Duration(), help="Only if created before this long ago, such as 30d."
-        ),
-        click.option(
-            "--newer-than", type=Duration(), help="Only if created since this long ago, such as 15m."
-        ),
-        click.option("--overdue", is_flag=True, help="Only if put off until a time now past."),
+        click.option("--older-than", type=Duration(), help="Only if older than this, such as 30d."),
+        click.option("--newer-than", type=Duration(), help="Only if newer than this, such as 15m."),
+        click.option("--overdue", is_flag=True, help="Only if it was delayed, and is past its due time."),
         click.option("--unreadable", is_flag=True, help="Only bodies that cannot be decoded."),
         click.option(
             "--reason",
@@ -93,7 +89,7 @@ def filter_options(allowed: Sequence[State] = STATES) -> Callable[[Command], Com
             help="Only if failed with this text in the reason.",
         ),
         click.option(
-            "--failed-since", type=Duration(), help="Only if failed since this long ago, such as 2h."
+            "--failed-since", type=Duration(), help="Only if it failed within this time, such as 2h."
         ),
         click.option("--group", metavar="GROUP", help="Only this group of the failures command."),
         click.option("--limit", type=click.IntRange(min=1), metavar="N", help="At most this many messages."),

@@ -26,7 +26,7 @@ from celery_hermes.operations.text import span
 @json_option
 @pass_deployment
 def health(deployment: Deployment, queues: Sequence[str], max_wait: float, as_json: bool) -> None:
-    """Exit with 1 unless work is being done: a probe.
+    """Check that work is being done, and exit with 1 if not.
 
     The store must take a write, each queue must have a live worker that takes work, and no message may have
     waited too long. A paused queue is only a warning.

@@ -29,7 +29,7 @@ _HANDLED: dict[bool | None, Cell] = {True: ("yes", "green"), False: ("no", "yell
 def types(deployment: Deployment, wanted: Filter, as_json: bool) -> None:
     """Count messages by type, and say which this app handles.
 
-    Overdue messages were put off until a time now past, and still wait. This changes nothing.
+    An overdue message was delayed, and still waits although its time has passed. This changes nothing.
     """
     rows = count_types(deployment, wanted)
     if as_json:

@@ -113,7 +113,9 @@ def cancel(
     found = {job["id"]: job["status"] for job in ledger.search.find(query, unfinished=True)}
     if running := list(found.values()).count("processing"):
         note(f"{plural(running, 'job')} already running will not be interrupted.")
-    done = _change("cancel", len(found), lambda: ledger.cancel(*found, reason=reason), yes, dry_run, as_json)
+    act = functools.partial(ledger.cancel, *found, reason=reason)
+    # The word is spelled as RabbitRun spells the status.
+    done = _change("cancel", "Canceled", len(found), act, yes, dry_run, as_json)
     if missing := sorted(set(query.ids) - set(found)):
         raise CommandError(f"No unfinished job has the id {', '.join(map(str, missing))}.")
     if query.ids and not dry_run and done < len(found):
@@ -133,10 +135,12 @@ def prune(
     ledger = ledger_of(deployment)
     age = timedelta(seconds=min(older_than, _CENTURY.total_seconds()))
     matched = ledger.search.count_old(age, stale)
-    _change("prune", matched, lambda: ledger.prune(age, stale=stale), yes, dry_run, as_json)
+    _change("prune", "Pruned", matched, lambda: ledger.prune(age, stale=stale), yes, dry_run, as_json)
 
 
-def _change(verb: str, matched: int, act: Callable[[], int], yes: bool, dry_run: bool, as_json: bool) -> int:
+def _change(
+    verb: str, past: str, matched: int, act: Callable[[], int], yes: bool, dry_run: bool, as_json: bool
+) -> int:
     done = 0
     if matched and not dry_run:
         if not yes:
@@ -149,7 +153,7 @@ def _change(verb: str, matched: int, act: Callable[[], int], yes: bool, dry_run:
     elif dry_run:
         say(f"Would {verb} {plural(matched, 'job')}.")
     else:
-        say(f"{verb.capitalize().removesuffix('e')}ed {plural(done, 'job')}.")
+        say(f"{past} {plural(done, 'job')}.")
     return done
 
 

@@ -11,7 +11,8 @@ WAITING, PROCESSING, CANCELED, ERROR, SUCCESS = STATUSES = (
     "error",
     "success",
 )
-PAUSED, RUNNING = 0, 1
+#: The status of a worker that may take jobs. Any other pauses it.
+RUNNING = 1
 NAME_LENGTH = 255
 NOTE_LENGTH = 4000
 TEXT_BYTES = 65535

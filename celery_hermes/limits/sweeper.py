@@ -46,7 +46,7 @@ class Sweeper:
 
     def tick(self) -> float:
         """Returns the seconds until the next tick."""
-        # An app with no limits looks rarely, and only for what an earlier version has left.
+        # An app with no limits looks rarely, and only for what the limits of an earlier deploy have left.
         quick = TICK_SECONDS if self._declared().tasks else _SLOW_SECONDS
         duties = {self._tidy_slots: quick, self._tidy_rates: 4 * quick, self._tidy_the_rest: _SLOW_SECONDS}
         for duty, seconds in duties.items():
@@ -62,7 +62,7 @@ class Sweeper:
 
     def _tidy_slots(self) -> None:
         consumed, declared = self._queues(), self._declared().concurrency
-        usage: set[str] = set()
+        holders_queues: set[str] = set()
         for line, found in self._table.all():
             limit, rule = declared.get(found.name, (found.limit, ""))
             slot_key = SlotKey(line, found.name, found.key, limit, rule)
@@ -74,9 +74,9 @@ class Sweeper:
                         self._table.adopt(slot_key, queue)
             self._table.tidy(slot_key)
             if any(queue in consumed for queue in found.queues):
-                usage.update(each.queue for each in found.holders)
+                holders_queues.update(each.queue for each in found.holders)
         # A dead holder's queue may have no worker left to return its claim.
-        if others := sorted(usage.difference(consumed)):
+        if others := sorted(holders_queues.difference(consumed)):
             self._broker.store.maintain(others)
 
     def _tidy_rates(self) -> None:

@@ -16,7 +16,7 @@ from kombu_hermes.stores.base import Records
 from kombu_hermes.transport.routing import revokes
 
 TABLE = "unique"
-#: The header in which a task carries the digests of its keys.
+#: The header in which a task carries the digest of its key.
 HEADER = "hermes_unique"
 #: How long other senders wait for one that may have died.
 _PENDING_SECONDS = 2.0

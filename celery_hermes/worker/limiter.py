@@ -12,6 +12,7 @@ from typing import Any
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery.worker import state
 
+from celery_hermes.handler_task import runner_of
 from celery_hermes.limits import keys, turns, unique
 from celery_hermes.limits.declared import DeclaredLimits, named_limits
 from celery_hermes.limits.rules import Concurrency
@@ -200,7 +201,7 @@ def _arguments(task: LimitedTask, delivery: Delivery) -> keys.Arguments:
     if "task" not in delivery.headers:  # Celery's protocol 1.
         body = delivery.decode()
         return task.arguments_of(body["args"], body["kwargs"])
-    if hasattr(task, "handler_runner") and shapes.shape_of(envelope) != shapes.OPAQUE_CALL:
+    if runner_of(task) and shapes.shape_of(envelope) != shapes.OPAQUE_CALL:
         return task.arguments_in(envelope.message.payload)
     return task.arguments_of(*delivery.decode()[:2])
 

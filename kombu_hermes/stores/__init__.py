@@ -1,1 +1,4 @@
-"""Where bodies wait. ``base`` holds the protocol; each other module or package is one back end."""
+"""Where bodies wait. ``base`` holds the protocol, and the other modules here are helpers for any store.
+
+Each package is one store, except ``laravel_app``, which is what Laravel's two have in common.
+"""

@@ -175,3 +175,16 @@ def test_a_private_queue_carries_a_json_body_byte_for_byte(connection, headers, 
     options = {"content_type": "application/json", "content_encoding": "utf-8", "declare": []}
     publish(connection, body, "work", headers=dict(headers), **options)
     assert [each.body for each in take_all(connection, "work")] == [body.encode()]
+
+
+@any_queue
+def test_a_header_may_be_infinite(connection, queue):
+    publish(connection, [1], queue, headers={"limits": [math.inf, -math.inf], "share": math.nan})
+    [message] = take_all(connection, queue)
+    assert message.headers["limits"] == [math.inf, -math.inf] and math.isnan(message.headers["share"])
+
+
+def test_json_keeps_the_encoding_that_its_serializer_named(connection):
+    publish(connection, b'{"a": 1}', content_type="application/json", content_encoding="binary")
+    [message] = take_all(connection)
+    assert (message.body, message.content_encoding) == (b'{"a": 1}', "binary")

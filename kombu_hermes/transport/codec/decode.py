@@ -23,6 +23,7 @@ from kombu_hermes.transport.codec.shapes import (
     TASK_SHAPES,
     as_call,
     shape_of,
+    typed_float,
 )
 
 #: As kombu writes it. A value that was read from JSON holds no cycle.
@@ -77,7 +78,7 @@ def _native(message: Message, extension: Extension, queue: str) -> Parts:
     shape = extension["shape"]
     headers, properties = extension.get("headers", {}), extension.get("properties", {})
     if extension.get("typed"):
-        headers, properties = kombu_json.loads(to_json([headers, properties]))
+        headers, properties = json.loads(to_json([headers, properties]), object_hook=_from_typed)
     headers, properties = {**headers}, {**properties}
     if shape in TASK_SHAPES:
         headers = (
@@ -94,6 +95,11 @@ def _native(message: Message, extension: Extension, queue: str) -> Parts:
     exchange, routing_key = extension.get("route") or ("", queue)
     route = {"exchange": exchange, "routing_key": routing_key}
     return Parts(body, content_type, encoding, headers, properties, route, value)
+
+
+def _from_typed(fields: dict[str, Any]) -> Any:
+    value = fields.get("__value__")
+    return float(str(value)) if fields == typed_float(value) else kombu_json.object_hook(fields)
 
 
 def _call(message: Message, extension: Extension, headers: dict[str, Any]) -> list[Any]:

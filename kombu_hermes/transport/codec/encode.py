@@ -88,6 +88,7 @@ def _split(outgoing: Outgoing, shared: bool, *, opaque: bool) -> tuple[Message, 
     opaque = opaque or outgoing.content_type != JSON or "compression" in headers
     value = plain_value(outgoing) if opaque and shared else None if opaque else json_text.loads(body)
     opaque = opaque or not _is_rebuilt(body, value, shared)
+    opaque = opaque or not (shared or outgoing.content_encoding == "utf-8")
     extension: Extension = {"v": EXTENSION_VERSION, "headers": headers, "properties": properties}
     call = value if headers and _is_call(value) else None
     if (call is not None or (opaque and not shared)) and outgoing.is_task:
@@ -193,7 +194,8 @@ def plain_value(outgoing: Outgoing) -> Any:
 
 def _typed(extension: Extension) -> Extension:
     try:
-        headers, properties = json.loads(kombu_json.dumps([extension["headers"], extension["properties"]]))
+        text = kombu_json.dumps([extension["headers"], extension["properties"]])
+        headers, properties = json.loads(text, parse_constant=shapes.typed_float)
     except (TypeError, ValueError) as error:
         raise SerializeError(f"A header or property cannot be written as JSON: {error}") from None
     return extension | {"headers": headers, "properties": properties, "typed": True}

@@ -42,6 +42,11 @@ def as_payload(args: Any, kwargs: dict[str, Any]) -> Any:
     return {"args": args, "kwargs": kwargs} if args and kwargs else kwargs or list(args)
 
 
+def typed_float(name: Any) -> dict[str, Any]:
+    """NaN or an infinity in a header, which strict JSON cannot hold, in kombu's notation for types."""
+    return {"__type__": "hermes.float", "__value__": name}
+
+
 def eta_seconds(eta: Any) -> float | None:
     """None for an eta that Celery itself must judge."""
     try:

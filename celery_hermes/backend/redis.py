@@ -29,7 +29,10 @@ class HermesRedisBackend(RedisBackend):  # type: ignore[misc]
         self._endpoint = endpoint = Endpoint(address, options)
 
         params = self.connparams
-        params["db"] = endpoint.arguments["db"]
+        # As on redis://, the setting redis_db holds unless the URL or its options name a database.
+        paths = [urlsplit(each).path.strip("/") for each in address.split(";")]
+        if options.virtual_host is not None or any(map(str.isdecimal, paths)):
+            params["db"] = endpoint.arguments["db"]
         params |= {name: value for name in ("username", "password") if (value := endpoint.arguments[name])}
         for name in _FOR_ANY_SOCKET + _FOR_TCP:
             if name in given or name in query:

@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+import warnings
 from importlib.metadata import entry_points
 from typing import Any
 from urllib.parse import quote, unquote
@@ -11,7 +12,7 @@ from kombu import Connection
 
 from kombu_hermes import paths
 from kombu_hermes.broker import Broker
-from kombu_hermes.errors import ConfigurationError
+from kombu_hermes.errors import ConfigurationError, UnknownOptionWarning
 from kombu_hermes.schemes import SCHEMES
 from kombu_hermes.transport.patches.kombu import keep_urls_whole_on_failover
 from kombu_hermes.urls import hide_password, split_query
@@ -22,7 +23,7 @@ _URL = re.compile(
     re.DOTALL,
 )
 _ADDRESS = {"broker_user", "broker_password", "broker_port"}
-_REDIS = _ADDRESS | {"broker_vhost", "broker_connection_timeout"}
+_REDIS = _ADDRESS | {"broker_vhost"}
 _AMQP = _ADDRESS | {"broker_vhost", "broker_login_method"}
 #: What each kind of URL has a place for, by the last word of its scheme. Any other takes none.
 _ACCEPTED = {
@@ -89,11 +90,13 @@ def _apply_settings(client: Connection, url: str, options: dict[str, Any]) -> tu
             f"{scheme}:// cannot use the setting {refused[0]}. Remove it: the URL and the options say it all"
         )
     address, query = split_query(url)
-    if "broker_connection_timeout" in accepted and client.connect_timeout not in _USUAL_TIMEOUTS:
-        options = {
-            "socket_connect_timeout": query.get("socket_connect_timeout", client.connect_timeout),
-            **options,
-        }
+    if client.connect_timeout not in _USUAL_TIMEOUTS:
+        if accepted is _REDIS:
+            timeout = query.get("socket_connect_timeout", client.connect_timeout)
+            options = {"socket_connect_timeout": timeout, **options}
+        elif accepted is not _AMQP:
+            text = f"The setting broker_connection_timeout has no effect on {scheme}://"
+            warnings.warn(text, UnknownOptionWarning, stacklevel=2)
     if (database := options.get("virtual_host", query.get("virtual_host"))) is not None:
         _agree("broker_vhost", given.pop("broker_vhost", None), str(database))
     given.pop("broker_login_method", None)  # The transport that accepts it passes it on.

@@ -72,6 +72,17 @@ def test_the_connection_timeout_is_used_unless_an_option_gives_one(make_app):
     assert [broker_of(app).options.socket_connect_timeout for app in apps] == [9, 2]
 
 
+@pytest.mark.parametrize("url", ["hermes://./queues", "hermes-sqs://"])
+def test_a_connection_timeout_that_has_no_effect_warns(make_app, url):
+    with pytest.warns(UserWarning, match="broker_connection_timeout has no effect"):
+        broker_of(make_app(url, broker_connection_timeout=9))
+
+
+@pytest.mark.parametrize(("tail", "database"), [("", 3), ("/0", 0), ("/2", 2), ("?virtual_host=0", 0)])
+def test_results_go_to_redis_db_unless_the_url_names_a_database(make_app, tail, database):
+    assert make_app(None, f"hermes-redis://host{tail}", redis_db=3).backend.connparams["db"] == database
+
+
 @pytest.mark.parametrize(
     ("url", "name", "value"),
     [

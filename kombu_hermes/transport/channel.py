@@ -23,6 +23,7 @@ from kombu_hermes.transport.consumer.delivery import Delivery
 from kombu_hermes.transport.consumer.dispatcher import Subscription
 from kombu_hermes.transport.consumer.settlements import ACK, RELEASE, Settlement, for_reject
 from kombu_hermes.transport.consumer.upkeep import TICK_SECONDS
+from kombu_hermes.transport.routing.arguments import warn_of_unused
 from kombu_hermes.transport.routing.declarations import Declarations
 from kombu_hermes.transport.routing.router import Router, Write
 
@@ -69,9 +70,10 @@ class Channel(base.StdChannel):  # type: ignore[misc]
     # Exchanges and queues
 
     def exchange_declare(
-        self, exchange: str = "", type: str = "direct", passive: bool = False, **_: Any
+        self, exchange: str = "", type: str = "direct", passive: bool = False, **options: Any
     ) -> None:
         if not passive:
+            warn_of_unused(f"The exchange {exchange!r}", options.get("arguments"))
             self._declarations.declare_exchange(exchange, type or "direct")
         elif exchange and self._declarations.exchange_type(exchange) is None:
             raise NotFound(f"NOT_FOUND - no exchange {exchange!r}", (40, 10), "Channel.exchange_declare", 404)
@@ -176,9 +178,15 @@ class Channel(base.StdChannel):  # type: ignore[misc]
         self._consumers.wake()
 
     def basic_consume(
-        self, queue: str, no_ack: bool, callback: Callable[[Delivery], object], consumer_tag: str, **_: Any
+        self,
+        queue: str,
+        no_ack: bool,
+        callback: Callable[[Delivery], object],
+        consumer_tag: str,
+        **options: Any,
     ) -> str:
         self._check_open()
+        warn_of_unused(f"The consumer of {queue!r}", options.get("arguments"))
         queue = self._declarations.own_name(queue)
         self._declarations.return_to(queue)
         if self._consumers.admission.serves_worker and not no_ack and self._declarations.lifetime(queue):

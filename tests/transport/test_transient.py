@@ -37,6 +37,36 @@ def test_an_auto_delete_queue_goes_with_its_last_consumer(connect, url, traces):
 
 
 @both_stores
+def test_a_durable_auto_delete_queue_goes_only_once_it_is_empty(connect, url, traces, monkeypatch):
+    monkeypatch.setattr(transient, "UNUSED_SECONDS", -1.0)  # Nobody consumes in time.
+    files = Queue("files", Exchange("files"), "files", auto_delete=True)
+    first = Inbox(connect(url), files, prefetch_count=2)
+    for number in range(3):
+        publish(connect(url), number, "files", exchange="files")
+    first.wait_for(2)
+    first[0].ack()
+    first.connection.release()
+    publish(connect(url), 3, "files", exchange="files", declare=[files])
+
+    second = Inbox(connect(url), files, no_ack=True)
+
+    assert second.wait_for(3) == [1, 2, 3]
+    second.connection.release()
+    assert traces() == []
+
+
+@both_stores
+@pytest.mark.parametrize(
+    ("name", "type"), [("a", "fanout"), ("a", "topic"), ("4b0e8f1c-0d5e-3c4a-9f6b-7a1c2d3e4f50", "direct")]
+)
+def test_one_listeners_queue_goes_with_its_messages_though_it_is_durable(connect, url, traces, name, type):
+    inbox = Inbox(connect(url), Queue(name, Exchange("news", type), "key", auto_delete=True))
+    publish(connect(url), 1, "key", exchange="news")
+    inbox.connection.release()
+    assert traces() == []
+
+
+@both_stores
 def test_an_exclusive_queue_goes_with_its_connection(connect, url, traces):
     owner = connect(url)
     listener(exclusive=True)(owner).declare()

@@ -26,6 +26,7 @@ class SqsStore(Store):
     options_class = SqsOptions
     capabilities = Capabilities(
         fails_to_queue=True,
+        has_lanes=False,
         counts_note="These are SQS's estimates, which can lag by a minute. It tells no ages.",
     )
     batch_size = limits.MAX_BATCH

@@ -1,27 +1,26 @@
 """One connection's view of exchanges and queues."""
 
 import contextlib
+import re
 import time
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kombu_hermes.broker import Broker
-from kombu_hermes.errors import NotSupported, SerializeError, UnknownOptionWarning
+from kombu_hermes.errors import NotSupported, SerializeError
 from kombu_hermes.stores.base import Store
 from kombu_hermes.stores.values import TRANSIENT_PREFIX, State
 from kombu_hermes.transport.routing import mailboxes
+from kombu_hermes.transport.routing.arguments import warn_of_unused
 from kombu_hermes.transport.routing.bindings import Binding, Bindings, LocalRecords
 from kombu_hermes.transport.routing.transient import Lifetime, TransientQueues
 
 SWEEP_SECONDS = 10.0
 _MOST_LEFT = 256
-_UNUSED_ARGUMENTS = {
-    *("x-max-length", "x-max-length-bytes", "x-overflow", "x-delivery-limit", "x-single-active-consumer"),
-    *("x-dead-letter-exchange", "x-dead-letter-routing-key"),
-}
 _TRANSIENT_ARGUMENTS = {"x-expires", "x-message-ttl"}
+#: Nobody comes back for a queue with a random name, such as that of an rpc:// client.
+_ONE_CLIENTS_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _NO_RECORDS = "This transport has no place for shared bindings, so no remote control, events or rpc://"
 
 
@@ -90,20 +89,19 @@ class Declarations:
         self, queue: str, durable: bool, exclusive: bool, auto_delete: bool, arguments: Mapping[str, Any]
     ) -> None:
         expires, ttl = (_seconds(arguments.get(name)) for name in ("x-expires", "x-message-ttl"))
-        if mailboxes.is_mailbox(queue):
-            queue, auto_delete = self.own_name(queue), True
         # Control commands and their replies are of no use once their reader has gone.
         durable = durable and not queue.endswith(".pidbox")
+        if mailboxes.is_mailbox(queue):
+            queue, auto_delete = self.own_name(queue), True
         is_transient = bool(auto_delete or exclusive or (expires and not durable))
         if is_transient and self._store.records is None and not durable:
             raise NotSupported(_NO_RECORDS)
         # A queue that has held tasks stays durable: see ``keep_for_tasks``.
         is_transient = is_transient and self._store.records is not None and not self._was_kept(queue)
-        for name in arguments.keys() & (
-            _UNUSED_ARGUMENTS | (set() if is_transient else _TRANSIENT_ARGUMENTS)
-        ):
-            text = f"The queue {queue!r} has the argument {name}, which has no effect on this transport"
-            warnings.warn(text, UnknownOptionWarning, stacklevel=2)
+        used = {"x-max-priority"} if self._store.capabilities.has_lanes else set()
+        warn_of_unused(
+            f"The queue {queue!r}", arguments, used | _TRANSIENT_ARGUMENTS if is_transient else used
+        )
         if not is_transient:
             self._store.declare(queue)
             self._durable.add(queue)
@@ -111,7 +109,9 @@ class Declarations:
         if time.monotonic() >= self._sweep_at:  # Clients sweep too, since no worker may be running.
             self._sweep_at = time.monotonic() + SWEEP_SECONDS
             self.transient.sweep()
-        lifetime = self._declared_lifetimes[queue] = Lifetime(auto_delete or exclusive, expires, ttl)
+        keeps_messages = durable and not (exclusive or expires or ttl or _ONE_CLIENTS_NAME.search(queue))
+        lifetime = Lifetime(auto_delete or exclusive, expires, ttl, keeps_messages)
+        self._declared_lifetimes[queue] = lifetime
         self.transient.touch(queue, lifetime)
         if exclusive and queue not in self._exclusive:
             self._exclusive.add(queue)

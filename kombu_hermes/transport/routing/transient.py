@@ -27,6 +27,8 @@ class Lifetime:
     auto_delete: bool = False
     expires: float | None = None
     message_ttl: float | None = None
+    #: It was declared as durable too, so it goes only once it is empty.
+    keeps_messages: bool = False
 
     @property
     def lease(self) -> float:
@@ -58,10 +60,7 @@ class TransientQueues:
         if record is None:
             return None
         lifetime, deadline = _parse(record)
-        if deadline < self.now():
-            self.delete(queue)
-            return None
-        return lifetime
+        return None if deadline < self.now() and self._end(queue, lifetime) else lifetime
 
     def names(self) -> list[str]:
         now = self.now()
@@ -81,7 +80,7 @@ class TransientQueues:
         self._records.delete(_users(queue), self.user)
         if not self._live_users(queue):
             if lifetime.auto_delete:
-                self.delete(queue)
+                self._end(queue, lifetime)
             else:
                 self.touch(queue, lifetime)
 
@@ -108,14 +107,30 @@ class TransientQueues:
     def has_other_users(self, queue: str) -> bool:
         return bool(self._live_users(queue) - {self.user})
 
+    def _end(self, queue: str, lifetime: Lifetime) -> bool:
+        """Delete a queue that nobody uses. False if work waits in it, and it has been given more time."""
+        if lifetime.keeps_messages and self._holds_work(queue):
+            self._write(queue, lifetime, lifetime.lease)
+            return False
+        self.delete(queue)
+        return True
+
+    def _holds_work(self, queue: str) -> bool:
+        """What a fanout or a topic delivers is one listener's copy, and would pile up for ever."""
+        counts = self._store.counts(TRANSIENT_PREFIX + queue)
+        is_direct = all(each.exchange_type == "direct" for each in self._bindings.of_queue(queue))
+        return is_direct and bool(counts.ready or counts.delayed or counts.in_flight)
+
     def _live_users(self, queue: str) -> set[str]:
         now, deadlines = self.now(), self._records.all(_users(queue))
         return {user for user, deadline in deadlines.items() if (numeric(deadline) or 0) >= now}
 
     def _write(self, queue: str, lifetime: Lifetime, seconds: float) -> None:
-        self._records.set(
-            TABLE, queue, json.dumps({"terms": asdict(lifetime), "deadline": self.now() + seconds})
-        )
+        terms = asdict(lifetime)
+        record = {"terms": terms, "deadline": self.now() + seconds}
+        if terms.pop("keeps_messages"):  # Version 0.1 takes a record with an unknown term as damaged.
+            record["keeps_messages"] = True
+        self._records.set(TABLE, queue, json.dumps(record))
 
 
 def _users(queue: str) -> str:
@@ -125,6 +140,8 @@ def _users(queue: str) -> str:
 def _parse(record: str) -> tuple[Lifetime, float]:
     try:
         fields = json.loads(record)
-        return Lifetime(**fields["terms"]), float(fields["deadline"])
+        return Lifetime(**fields["terms"], keeps_messages="keeps_messages" in fields), float(
+            fields["deadline"]
+        )
     except (LookupError, TypeError, ValueError):  # A damaged record counts as expired, and is collected.
         return Lifetime(), 0.0

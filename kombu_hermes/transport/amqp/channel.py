@@ -14,6 +14,7 @@ from kombu_hermes.stores.amqp.inbox import Inbox
 from kombu_hermes.stores.amqp.publisher import Entry
 from kombu_hermes.stores.amqp.store import AmqpStore
 from kombu_hermes.stores.amqp.topology import check_name
+from kombu_hermes.transport.amqp import mailboxes
 from kombu_hermes.transport.amqp.destinations import Destinations
 from kombu_hermes.transport.amqp.intake import Intake, as_outgoing
 from kombu_hermes.transport.amqp.receivers import Receiver, Receivers
@@ -24,6 +25,8 @@ from kombu_hermes.transport.consumer.admission import Admission
 from kombu_hermes.transport.consumer.delivery import Delivery
 from kombu_hermes.transport.consumer.settlements import RELEASE, Settlement, for_reject
 from kombu_hermes.transport.patches.amqp import take_confirming_publish
+from kombu_hermes.transport.routing.arguments import warn_of_unused
+from kombu_hermes.transport.routing.mailboxes import is_mailbox
 
 
 class Channel(pyamqp.Channel):  # type: ignore[misc]
@@ -60,8 +63,14 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
     ) -> Any:
         if self._topology.is_shared(queue) and (not passive or self._topology.is_broadcast(queue)):
             check_name(queue)
+            # Celery gives the first to every queue. Among shared ones, a priority picks the queue.
+            used = ["x-max-priority", *(["x-queue-type"] if self._topology.is_quorum(queue) else [])]
+            warn_of_unused(f"The shared queue {queue!r}", arguments, used)
             return queue_declare_ok_t(*self._open_connection().publisher.declare_for_php(queue))
         if not passive:
+            if is_mailbox(queue):
+                self._open_connection().sources[queue] = mailboxes.declare(super(), queue, arguments)
+                return queue_declare_ok_t(queue, 0, mailboxes.join_namesakes(super(), queue))
             if not (durable or exclusive):
                 durable = self._open_connection().limits.needs_durable(queue, auto_delete, arguments or {})
             if not (exclusive or auto_delete):
@@ -79,7 +88,7 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
         self, queue: str, exchange: str = "", routing_key: str = "", *args: Any, **kwargs: Any
     ) -> None:
         if not self._topology.is_broadcast(queue):
-            super().queue_bind(queue, exchange, routing_key, *args, **kwargs)
+            super().queue_bind(self._source(queue), exchange, routing_key, *args, **kwargs)
         self._destinations.bind(queue, exchange, routing_key)
 
     def queue_unbind(

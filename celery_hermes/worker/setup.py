@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from celery.apps.worker import Worker
@@ -26,21 +26,7 @@ from kombu_hermes.transport.transport import Transport
 def before_queues_are_chosen(worker: Any, named_queues: object) -> None:
     """Add the shared queues now, so that -Q and -X act on them."""
     with _refusing_to_start():
-        own = set(worker.app.amqp.queues) if hermes_of(worker.app) else set()
-        _add_shared_queues(worker.app)
-    if own and not named_queues:
-        added = set(worker.app.amqp.queues) - own
-        worker.purge_messages = functools.partial(_purge_sparing, added, worker.app, worker.purge_messages)
-
-
-def _purge_sparing(spared: set[str], app: Any, purge: Callable[[], None]) -> None:
-    """As ``celery purge`` does, leave alone the queues that the app has only because PHP fills them."""
-    queues = app.amqp.queues
-    consumed = list(queues.consume_from)
-    if own := [name for name in consumed if name not in spared]:
-        queues.select(own)
-        purge()
-        queues.select(consumed)
+        _add_shared_queues(worker.app, named_queues)
 
 
 def prepare(worker: Any) -> None:
@@ -69,13 +55,23 @@ def prepare(worker: Any) -> None:
         worker.extra_info = lambda: (celery_info() or "") + _banner(hermes, options)
 
 
-def _add_shared_queues(app: Any) -> None:
+def _add_shared_queues(app: Any, named_queues: object = None) -> None:
     if hermes := hermes_of(app):
         queues = app.amqp.queues
+        own = set(queues)
         for name in hermes.brokers.options.shared_queues():
             queue = queues[name] if name in queues else queues.add(queues.new_missing(name))
             if not has_chosen_queues(queues):
                 queues.select_add(queue)
+        if not named_queues and (added := set(queues) - own):
+            app.control.purge = app.control.discard_all = functools.partial(_purge_sparing, added, app)
+
+
+def _purge_sparing(spared: set[str], app: Any, connection: Any = None) -> int:
+    """For --purge, and for a task that purges. The app has these queues only because PHP fills them."""
+    own = [queue for name, queue in app.amqp.queues.consume_from.items() if name not in spared]
+    with app.connection_or_acquire(connection) as acquired:
+        return int(app.amqp.TaskConsumer(acquired, queues=own).purge()) if own else 0
 
 
 def _check(hermes: Hermes, options: Options) -> None:

@@ -9,18 +9,19 @@ import time
 import pytest
 from celery import Celery
 from celery.exceptions import TaskRevokedError
-from kombu import Exchange, Queue
+from kombu import Connection, Exchange, Queue
 
 from kombu_hermes import Emitter
 from kombu_hermes.stores.values import State
 from kombu_hermes.transport.routing import revokes
 from tests.features.tasks import TASKS
-from tests.store_fixtures import each_backend
+from tests.store_fixtures import Backend, each_backend
 from tests.store_fixtures.redis import RedisServer
 from tests.stores.redis.proxy import Proxy
 from tests.support.project import close_pools
 
 both_stores = each_backend(only=("disk", "redis"))
+with_mailboxes = each_backend(only=("disk", "redis", "amqp"))
 on_disk = each_backend(only=["disk"])
 HERMES = """
     from celery_hermes import Hermes
@@ -39,6 +40,22 @@ def test_purging_at_the_start_spares_phps_queue_unless_it_is_named(project, writ
 
     project.wait_until(lambda: "later" in project.notes())
     assert project.notes() == ["PHP's"] * left + ["later"]
+
+
+@on_disk
+def test_a_task_that_purges_spares_phps_queue_too(project, write_app, url):
+    source = """
+    @app.task(name="purge")
+    def purge():
+        return app.control.purge()
+    """
+    app = write_app(HERMES + source)
+    app.send_task("record", ["Celery's"], countdown=100)
+    with Emitter(url) as emitter:
+        emitter.emit("record", ["PHP's"], countdown=100)
+    project.worker()
+
+    assert app.send_task("purge").get(30) == 1
 
 
 @both_stores
@@ -123,7 +140,7 @@ def test_a_worker_hears_broadcasts_again_after_a_pause(project, write_app):
 
 
 @pytest.mark.smoke
-@both_stores
+@with_mailboxes
 @pytest.mark.parametrize("pool", ["solo", pytest.param("gevent", marks=pytest.mark.long)])
 def test_two_workers_of_one_name_both_hear_and_celery_warns(project, write_app, pool):
     app = write_app()
@@ -138,8 +155,8 @@ def test_two_workers_of_one_name_both_hear_and_celery_warns(project, write_app, 
     assert [each.wait() for each in workers] == [0, 0]
 
 
-@both_stores
-@pytest.mark.parametrize("durable", [False, pytest.param(True, marks=pytest.mark.long)])
+@with_mailboxes
+@pytest.mark.parametrize("durable", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_successor_does_not_obey_what_was_sent_to_a_killed_worker(project, write_app, durable):
     app = write_app(control_queue_durable=durable, control_queue_exclusive=False)
     project.worker("-n", "same@test").kill()
@@ -235,6 +252,42 @@ def test_a_queue_that_is_named_beats_an_inherited_priority(project, url):
     assert (
         sorted(project.wait_for_notes(6)) == [["celery", 0]] * 2 + [["fast", 110]] * 2 + [["slow", 100]] * 2
     )
+
+
+@on_disk
+def test_a_routing_key_that_is_named_beats_an_inherited_priority(project, url):
+    source = """
+    from kombu import Exchange, Queue
+    app.conf.task_queues = [Queue("slow", Exchange("work", "topic"), "#"), Queue("fast")]
+
+    @app.task(name="moves", bind=True)
+    def moves(self):
+        note(self.request.delivery_info["priority"])
+        if self.request.retries < 2:
+            raise self.retry(countdown=0, **({"routing_key": "slow"} if self.request.retries else {}))
+    """
+    project.write_app(HERMES + source, url, {"priorities": {110: "fast", 100: "slow"}})
+    project.worker()
+    project.client().send_task("moves", exchange="work", routing_key="any", priority=110)
+
+    assert project.wait_for_notes(3) == [110, 110, 100]
+
+
+@pytest.mark.parametrize(
+    ("backend", "queue"),
+    [
+        (Backend("disk"), Queue("celery", queue_arguments={"x-queue-type": "quorum"})),
+        (Backend("disk"), Queue("celery", consumer_arguments={"x-priority": 5})),
+        (Backend("disk"), Queue("celery", Exchange("tasks", arguments={"alternate-exchange": "other"}))),
+        pytest.param(Backend("sqs"), Queue("celery", max_priority=9), marks=pytest.mark.xdist_group("sqs")),
+        pytest.param(
+            Backend("amqp"), Queue("hermes", max_length=5), marks=pytest.mark.xdist_group("rabbitmq")
+        ),
+    ],
+)
+def test_any_other_argument_that_has_no_effect_warns(url, queue):
+    with Connection(url) as connection, pytest.warns(UserWarning, match="has the argument .* no effect"):
+        connection.Consumer([queue]).consume()
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,32 @@ else:
     project.write_app("", f"hermes://{service}", result_backend=f"hermes://{service}")
     done = project.python("-c", source)
     assert done.stdout == "PENDING\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    "look",
+    ["store.records.all('slots')", "store.lines.first('work', 'ab')", "store.lines.length('work', 'ab')"],
+)
+def test_a_directory_that_another_user_has_only_just_made_is_listed(project, home, look):
+    """The directories of limits come and go all the time, and each is closed until it has its mode."""
+    source = f"""
+import glob, os, time
+from kombu_hermes.broker import Broker
+from kombu_hermes.stores.filesystem import system
+system._PATIENCE_SECONDS = 30
+store = Broker("hermes://{home}/hermes").store
+store.records.set("slots", "key", "value")
+store.layout.writer.make_directory(line := store.layout.queue("work").blocked + "ab")
+closed = [line, *glob.glob(store.layout.records + "*")]
+[os.chmod(each, 0o700) for each in closed]
+if os.fork():
+    time.sleep(0.1)
+    [os.chmod(each, 0o2770) for each in closed]
+    os.wait()
+else:
+    os.setgroups([{GROUP}]), os.setuid({PHP_USER})
+    {look}
+    print("listed")
+"""
+    done = project.python("-c", source)
+    assert done.stdout == "listed\n", done.stderr

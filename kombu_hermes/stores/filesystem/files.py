@@ -119,11 +119,10 @@ def remove(path: str) -> bool:
     return True
 
 
-@system.patient_on_windows
 def listing(directory: str) -> list[str]:
     """All the names of a small directory. A missing one is empty."""
     try:
-        return os.listdir(directory)
+        return system.patiently(os.listdir, directory)
     except FileNotFoundError:
         return []
 
@@ -131,7 +130,7 @@ def listing(directory: str) -> list[str]:
 def entries_in(directory: str) -> Iterator[os.DirEntry[str]]:
     """Stream a listing. A missing directory is empty."""
     try:
-        entries = system.patient_on_windows(os.scandir)(directory)
+        entries = system.patiently(os.scandir, directory)
     except FileNotFoundError:
         return
     with entries:
@@ -145,7 +144,7 @@ def names_in(directory: str, suffix: str = "") -> Iterator[str]:
 def slices_of(directory: str, size: int) -> Generator[list[str], None, None]:
     """A listing in lists of names, which is the fastest way. Only the last is shorter than ``size``."""
     try:
-        entries = system.patient_on_windows(os.scandir)(directory)
+        entries = system.patiently(os.scandir, directory)
     except FileNotFoundError:
         return
     with entries:

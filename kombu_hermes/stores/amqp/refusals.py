@@ -1,17 +1,15 @@
 """Tells the errors that waiting cannot mend from those of an outage."""
 
-import ssl
-
 import amqp
 
 from kombu_hermes.errors import StoreError
+from kombu_hermes.stores.tls import is_tls_refusal
 
 _REFUSALS = (
     amqp.ChannelError,
     amqp.NotAllowed,
     amqp.InvalidPath,
     amqp.AMQPNotImplementedError,
-    ssl.SSLCertVerificationError,
     FileNotFoundError,
     PermissionError,
 )
@@ -24,12 +22,7 @@ def as_refusal(error: BaseException, host: str) -> StoreError | None:
         return StoreError(f"Cannot log in to RabbitMQ at {host}. Change login_method: {error}")
     if isinstance(error, amqp.NotAllowed) and "connection limit" in str(error):
         return None
-    # The subclasses of SSLError, and a plain one with no reason, stand for a connection that broke.
-    is_tls_refused = type(error) is ssl.SSLError and getattr(error, "reason", None) not in (
-        None,
-        "UNEXPECTED_EOF_WHILE_READING",
-    )
-    if is_tls_refused or isinstance(error, _REFUSALS):
+    if is_tls_refusal(error) or isinstance(error, _REFUSALS):
         return StoreError(f"Cannot use RabbitMQ at {host}: {error}")
     return None
 

@@ -76,7 +76,10 @@ class KafkaClient:
             self._faults.pop(each, None) for each in ("_AUTHENTICATION", "_SSL", "_RESOLVE", "_TRANSPORT")
         ]
         cause = next((each for each in faults if each is not None), error)
-        kind = StoreError if cause.name() == "_AUTHENTICATION" else StoreUnavailable
+        is_refused = cause.name() == "_AUTHENTICATION" or (
+            cause.name() == "_SSL" and "certificate" in cause.str()
+        )
+        kind = StoreError if is_refused else StoreUnavailable
         return kind(f"Kafka did not answer a request{about}: {cause.str()}")
 
 

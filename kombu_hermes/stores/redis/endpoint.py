@@ -12,7 +12,8 @@ from redis.backoff import NoBackoff
 from redis.connection import AbstractConnection
 from redis.retry import Retry
 
-from kombu_hermes.errors import ConfigurationError, StoreUnavailable
+from kombu_hermes.errors import ConfigurationError, StoreError, StoreUnavailable
+from kombu_hermes.stores.redis.errors import translate
 from kombu_hermes.stores.redis.options import ConnectionOptions
 
 
@@ -88,12 +89,13 @@ class Endpoint:
 
     def _find_master(self) -> tuple[str, int]:
         # redis.Sentinel would do, but its error prints each client, and some releases put the password there.
-        answers = []
+        answers, refusals = [], 0
         for address in self.addresses:
             try:
                 with self._sentinel(*address) as sentinel:
                     master = sentinel.sentinel_master(self._options.master_name)
             except redis.RedisError as error:
+                refusals += not isinstance(translate(error, self), StoreUnavailable)
                 answers.append(str(error))
                 continue
             if master["is_sdown"] or master["is_odown"]:
@@ -103,7 +105,8 @@ class Endpoint:
             else:
                 self.addresses = [address, *(each for each in self.addresses if each != address)]
                 return master["ip"], master["port"]
-        raise StoreUnavailable(f"Found no Redis master {self}: {'; '.join(answers)}")
+        kind = StoreError if refusals == len(self.addresses) else StoreUnavailable
+        raise kind(f"Found no Redis master {self}: {'; '.join(answers)}")
 
     def _sentinel(self, host: str, port: int) -> Any:
         arguments: dict[str, Any] = {

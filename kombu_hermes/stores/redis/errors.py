@@ -6,6 +6,7 @@ import redis
 from redis import exceptions
 
 from kombu_hermes.errors import StoreError, StoreUnavailable
+from kombu_hermes.stores.tls import is_tls_refusal
 
 # redis-py strips the code from the replies that it has a class for, and which those are varies by release.
 _PASSING = re.compile(r"\b(BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|READONLY|TRYAGAIN)\b")
@@ -28,6 +29,8 @@ def translate(error: redis.RedisError, where: object) -> StoreError:
         return StoreError(f"Redis at {where} refused the login. Check the URL's user and password: {said}")
     if isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in said:
         return StoreUnavailable(f"Redis at {where} is out of memory. Drain its queues or raise maxmemory")
+    if is_tls_refusal(error):
+        return StoreError(f"TLS with Redis at {where} was refused. Check the ssl_* options: {said}")
     if not isinstance(error, redis.ResponseError):
         return StoreUnavailable(f"Cannot reach Redis at {where}: {said}")
     if isinstance(error, (exceptions.ReadOnlyError, exceptions.MasterDownError)) or _PASSING.search(said):

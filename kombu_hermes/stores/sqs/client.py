@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from kombu_hermes.errors import ConfigurationError, StoreError, StoreUnavailable, import_extra
 from kombu_hermes.stores.sqs.options import SqsOptions
+from kombu_hermes.stores.tls import is_tls_refusal
 
 BUSY_CODES = frozenset(
     {"KmsThrottled", "OverLimit", "QueueDeletedRecently", "RequestThrottled", "ThrottlingException"}
@@ -43,6 +44,10 @@ class SqsClient:
         except errors.ClientError as error:
             raise _refusal(error, name) from error
         except (errors.ConnectionError, errors.HTTPClientError, errors.CredentialRetrievalError) as error:
+            if is_tls_refusal(error):
+                raise StoreError(
+                    f"TLS with SQS was refused. Check the URL and AWS_CA_BUNDLE: {error}"
+                ) from error
             raise StoreUnavailable(f"Cannot reach SQS: {error}") from error
         except errors.NoRegionError as error:
             raise ConfigurationError("SQS needs the option 'region', or AWS_DEFAULT_REGION") from error

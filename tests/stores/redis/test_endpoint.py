@@ -71,7 +71,7 @@ def test_tls_checks_the_certificate_and_the_name_unless_told_not_to(start_redis,
     broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_ca_certs": certificate}
     assert_works(connect(url.replace("rediss", "redis"), ssl=broker_use_ssl))
     for untrusted in (url, f"hermes-rediss://localhost:{port}?ssl_ca_certs={certificate}"):
-        with pytest.raises(StoreUnavailable, match="certificate verify failed"):
+        with pytest.raises(StoreError, match="certificate verify failed"):
             connect(untrusted).store.connect()
 
 
@@ -93,8 +93,11 @@ def test_sentinels_are_asked_in_turn_with_a_login_of_their_own(start_redis, conn
         ({"min_other_sentinels": 1}, "min_other_sentinels"),
         ({"sentinel_kwargs": None}, "Authentication required"),
     ]:
-        with pytest.raises(StoreUnavailable, match=complaint):
+        with pytest.raises(StoreUnavailable, match=complaint):  # The stopped one may come back.
             connect(url, **options | change).store.connect()
+        with pytest.raises(StoreError, match=complaint) as caught:
+            connect(url.partition(";")[2], **options | change).store.connect()
+        assert isinstance(caught.value, StoreUnavailable) == ("min_other_sentinels" in change)
 
 
 @pytest.mark.parametrize(

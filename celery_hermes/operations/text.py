@@ -8,6 +8,12 @@ from kombu_hermes.message import unix_seconds
 
 _UNITS = {"y": 365 * 86400, "w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)([ywdhms])", re.ASCII)
+#: Numbers that exports write for a time. As Unix seconds they would be due at once, or never.
+_NOT_SECONDS = {
+    r"\d{5}": "a spreadsheet's day number",
+    r"20\d{6}(\d{4}|\d{6})?": "a date without its hyphens",
+    r"\d{13,}": "milliseconds, or a finer unit",
+}
 
 
 def printable(text: str, limit: int | None = None) -> str:
@@ -67,9 +73,13 @@ def parse_duration(text: str) -> float:
 
 def parse_time(text: str) -> float:
     """Unix seconds from themselves or from ISO 8601, where no offset means UTC. Raises ValueError."""
+    text, advice = text.strip(), "Unix seconds, or a time such as 2030-01-31T09:00:00Z"
+    if number := re.fullmatch(r"(\d+)(\.\d+)?", text):
+        for pattern, kind in _NOT_SECONDS.items():
+            if re.fullmatch(pattern, number[1]):
+                raise ValueError(f"this looks like {kind}. Give {advice}")
+        return float(text)
     try:
-        if re.fullmatch(r"\d{1,12}(\.\d+)?", text):
-            return float(text)
-        return unix_seconds(datetime.fromisoformat(re.sub("Z$", "+00:00", text)))
+        return unix_seconds(datetime.fromisoformat(re.sub(r"(?i)\s*(Z|UTC)$", "+00:00", text)))
     except (OverflowError, ValueError):
-        raise ValueError("expected Unix seconds, or a time such as 2030-01-31T09:00:00Z") from None
+        raise ValueError(f"expected {advice}") from None

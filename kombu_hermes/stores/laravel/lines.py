@@ -1,10 +1,10 @@
 """The lines in which jobs wait for a slot."""
 
 from kombu_hermes.stores.base import Lines
-from kombu_hermes.stores.laravel import marks, reservations, steps
+from kombu_hermes.stores.laravel import reservations, steps
 from kombu_hermes.stores.laravel.horizon import Horizon
 from kombu_hermes.stores.laravel.keys import KeyMap
-from kombu_hermes.stores.redis.client import RedisClient, decode, encode
+from kombu_hermes.stores.redis.client import RedisClient, decode
 from kombu_hermes.stores.redis.lines import TicketLines, bounds, new_ticket, order_of
 from kombu_hermes.stores.values import Claim
 
@@ -22,15 +22,11 @@ class SharedLines(TicketLines):
 
     def is_held(self, queue: str, mark: str) -> bool:
         """A reservation is known only by its whole text, so this searches the jobs in flight."""
-        reserved, cursor = self._keys.of(queue).reserved, b"0"
-        while True:
-            cursor, found = self._client.call(
-                b"ZSCAN", reserved, cursor, b"MATCH", f'*:{mark}"*', b"COUNT", 64
-            )
-            if any(marked and marked.token == encode(mark) for marked in map(marks.parse, found[::2])):
-                return True
+        keys, cursor = self._keys.of(queue), b"0"
+        while (cursor := self._client.run(steps.FIND_MARK, keys, (cursor, mark))) != 1:
             if cursor == b"0":
                 return False
+        return True
 
     def block(self, claim: Claim, line: str, order: float) -> None:
         if claim.handle:

@@ -80,6 +80,18 @@ def test_a_batch_keeps_its_order_in_few_commands(redis_server, redis_client, con
     assert "celery" in broker.store.queues()
 
 
+def test_a_slots_holder_is_looked_for_among_large_jobs_a_few_at_a_time(redis_server, redis_client, connect):
+    broker, claims = connect(redis_server.url("laravel-redis")), []
+    broker.store.put_many(entries_for(broker, ["hermes"] * 12, MOST_BYTES // 2), lambda index: None)
+    wait_until(lambda: claims.extend(look(broker, "hermes")) or len(claims) == 12)
+    lines = broker.store.lines
+    broker.store.ack(gone := claims.pop())
+    assert all(lines.is_held("hermes", lines.mark(each)) for each in claims)
+    redis_client.config_resetstat()
+    assert not lines.is_held("hermes", lines.mark(gone))
+    assert calls(redis_client).get("evalsha", 0) >= 2
+
+
 def test_a_batch_is_split_by_bytes(broker, redis_client):
     redis_client.config_resetstat()
     broker.store.put_many(entries_for(broker, ["celery"] * 6, MOST_BYTES // 3), lambda index: None)

@@ -13,6 +13,7 @@ from celery_hermes.shadow import SHADOW_QUEUE
 from celery_hermes.worker.endings import Endings
 from celery_hermes.worker.forwarding import is_left_to_php, target_of
 from celery_hermes.worker.limiter import Limiter
+from celery_hermes.worker.shutdown import is_stopping
 from celery_hermes.worker.stop_conditions import StopConditions
 from kombu_hermes.errors import SerializeError
 from kombu_hermes.formats import json_text
@@ -50,7 +51,10 @@ class TaskAdmission:
                 else:
                     celery_receive(delivery)
         except Exception as error:
-            self._endings.give_up(delivery, error)
+            if is_stopping():  # A cold shutdown raises wherever the main thread is.
+                self._endings.give_back(delivery)
+            else:
+                self._endings.give_up(delivery, error)
 
     def _prepare(self, delivery: Delivery) -> bool:
         """Make the delivery a task message, or forward it and return False. Raises if it cannot be run."""

@@ -29,7 +29,7 @@ from celery_hermes.worker import failed_results
 from celery_hermes.worker.decisions import EndKind, Facts, Verdict, decide
 from celery_hermes.worker.forking import delay_forks
 from celery_hermes.worker.in_pool import Report, forget_progress
-from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted
+from celery_hermes.worker.task_writes import RunInterrupted, TaskWrites
 from kombu_hermes.emitter import log_event
 from kombu_hermes.errors import StoreError, fingerprint
 from kombu_hermes.options import Options, lane_of
@@ -280,7 +280,7 @@ class Endings:
         except BaseException as error:  # gevent's time limit is no Exception, and may strike here too.
             if delivery.acknowledged:
                 logger.exception("The end of the task %.200r was not stored", delivery.envelope.message.id)
-            elif isinstance(error, WaitInterrupted):
+            elif isinstance(error, RunInterrupted):
                 delivery.settle(RELEASE)
             else:
                 delivery.settle(Fail(failure_of(error)))

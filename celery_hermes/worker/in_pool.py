@@ -18,7 +18,7 @@ from celery_hermes.handler_task import runner_of
 from celery_hermes.running.job import Job, Run, current_run
 from celery_hermes.running.supervisor import asks_requeue
 from celery_hermes.worker.priorities import prefer_named_queues
-from celery_hermes.worker.task_writes import TaskWrites, WaitInterrupted, with_waiting
+from celery_hermes.worker.task_writes import RunInterrupted, TaskWrites, with_waiting
 from kombu_hermes.message import handled_message
 from kombu_hermes.stores.values import Copy, Failure
 
@@ -77,7 +77,7 @@ def run(task: Any, trace: Callable[..., Any], arguments: tuple[Any, ...], this_r
         with TaskWrites(task.app, task.backend, arguments[1], is_interruptible=task.acks_late) as writes:
             result = trace(*arguments)
         report = _failure_report(task, this_run, writes, result) if result[0] else Report(result)
-    except WaitInterrupted:
+    except RunInterrupted:
         return Report(None)
     except Reject as error:  # From one of the task's hooks.
         report = Report(_rejection(str(error.reason), error.requeue), failure_of(error))

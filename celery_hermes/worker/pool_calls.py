@@ -67,7 +67,7 @@ class PoolCalls:
         return self._apply_async(in_pool.run_pickled, (pickled,), **options)
 
     def _on_return(self, request: EndingRequest, job: Job | None, value: Any) -> None:
-        if isinstance(value, tuple):
+        if isinstance(value, tuple if self._has_processes else in_pool.Report):
             self._endings.after_run(request, in_pool.Report(*value))
         elif isinstance(value, ExceptionInfo):  # A task in this process raised SystemExit or the like.
             self._endings.after_crash(request, job, value)

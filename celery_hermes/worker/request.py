@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from celery.worker import state
 from celery.worker.request import Request
 from kombu.utils.imports import symbol_by_name
 
 from celery_hermes.patches.celery import RepeatsChordParts, RevokeHook
+from celery_hermes.running.job import current_run
 from celery_hermes.worker.decisions import Verdict
 from celery_hermes.worker.endings import Endings
+from celery_hermes.worker.task_writes import RunInterrupted
 from kombu_hermes.errors import SerializeError
 
 _NO_LIMITS = [None, None]
@@ -58,6 +61,15 @@ class EndingRequest(RepeatsChordParts, RevokeHook, Request):  # type: ignore[mis
     def terminate(self, *args: Any, **kwargs: Any) -> None:
         self.is_terminating = True
         super().terminate(*args, **kwargs)
+
+    def cancel(self, *args: Any, **kwargs: Any) -> None:
+        """A pool that cannot stop a task raises, which would end the worker or fail the task."""
+        try:
+            super().cancel(*args, **kwargs)
+        except NotImplementedError:
+            if current_run.get():  # In the solo pool, the handler of a signal runs inside the task.
+                state.should_terminate = True  # Celery 5.5 would set this only if the handler returned.
+                raise RunInterrupted from None
 
     def on_revoked(self, announce: Callable[[], None]) -> None:
         self.endings.after_revoke(self, announce)

@@ -38,7 +38,7 @@ _current: ContextVar["TaskWrites | None"] = ContextVar("task_writes", default=No
 _errors = ErrorLog()
 
 
-class WaitInterrupted(BaseException):
+class RunInterrupted(BaseException):
     """The worker is stopping. This is no Exception, since Celery would record one as the task's failure."""
 
 
@@ -83,7 +83,7 @@ class TaskWrites:
                     elif not isinstance(error, StoreError) or time.monotonic() >= repair_by:
                         raise
                     if is_interruptible and is_stopping() and time.monotonic() > started + _SHUTDOWN_SECONDS:
-                        raise WaitInterrupted from error
+                        raise RunInterrupted from error
                     _log(error)
                 else:
                     self.stored += 1

@@ -84,6 +84,55 @@ def test_sigterm_finishes_the_current_message_and_returns_the_rest(project, writ
     assert queues.counts_of() == (3, 0, 0, 0)
 
 
+@each_backend(only=["disk"])
+@pytest.mark.parametrize("pool", ["prefork", "solo", "gevent", "eventlet"])
+def test_a_cold_shutdown_returns_every_message_to_its_queue(project, write_app, queues, pool):
+    if pool == "eventlet":
+        pytest.importorskip("celery", "5.7", reason="An earlier Celery goes on working after the signal.")
+    write_app(APP)
+    for _ in range(4):
+        queues.emit("job")
+    worker = project.worker(pool=pool, concurrency=2)
+    project.wait_for_notes(1 if pool == "solo" else 2)
+
+    worker.send(signal.SIGQUIT)
+    worker.wait()
+
+    assert "end" not in project.notes() and "TypeError" not in worker.log
+    assert queues.counts_of() == (4, 0, 0, 0)
+
+
+@each_backend(only=["disk"])
+def test_a_cold_shutdown_waits_for_threads_which_cannot_be_stopped(project, write_app, queues):
+    write_app(APP)
+    queues.emit("job")
+    worker = project.worker(pool="threads")
+    project.wait_for_notes(1)
+
+    worker.send(signal.SIGQUIT)
+    worker.wait_for_log("Hitting Ctrl+C again")
+    project.open_gate("finish")
+    worker.wait()
+
+    assert project.notes() == ["start", "end"] and "Unrecoverable" not in worker.log
+    assert queues.counts_of() == (0, 0, 0, 0)
+
+
+@each_backend(only=["disk"])
+@pytest.mark.parametrize("pool", ["gevent", "eventlet"])
+def test_a_greenlet_that_is_terminated_ends_as_revoked(project, write_app, queues, url, pool):
+    write_app(APP, result_backend=url)
+    result = project.client().AsyncResult(queues.emit("job").id)
+    worker = project.worker(pool=pool)
+    project.wait_for_notes(1)
+
+    result.revoke(terminate=True)
+
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 0) and result.state == "REVOKED")
+    assert worker.stop() == 0
+    assert project.notes() == ["start"] and "TypeError" not in worker.log
+
+
 @pytest.mark.long
 @each_backend(only=["disk"])
 def test_a_time_limit_during_a_warm_shutdown_stores_one_retry(project, write_app, queues):

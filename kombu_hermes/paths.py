@@ -1,4 +1,4 @@
-"""Relative paths in a broker's URL. Each is fixed once, since a task may change the working directory."""
+"""Paths in URLs. A relative one is fixed once, since a task may change the working directory."""
 
 import os
 import re
@@ -36,3 +36,11 @@ def fixed(url: str, options: Mapping[str, Any], directory: str = "") -> dict[str
 
 def absolute(path: str, directory: str) -> str:
     return os.path.abspath(os.path.join(directory, path))
+
+
+def inode_of(path: str) -> int | None:
+    """It changes when the file is swapped for another, as for a restored backup."""
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from celery_hermes.ledger import tables
-from kombu_hermes import native
+from kombu_hermes import native, paths
 from kombu_hermes.errors import ConfigurationError, StoreUnavailable
 
 T = TypeVar("T")
@@ -55,6 +55,7 @@ class LedgerDatabase:
         self._engines: dict[int, sa.Engine] = {}  # A forked child must not use its parent's sockets.
         self._ready: set[sa.Table] = set()
         self._encoding = "utf-8"
+        self._inode: int | None = None
         self._engine()  # A missing driver is reported now. This does not connect.
 
     def run(self, work: Callable[[sa.Connection], T], *, with_links: bool = False) -> T:
@@ -62,6 +63,9 @@ class LedgerDatabase:
         needed = {tables.jobs, tables.monitor, *([tables.links] if with_links else [])}
         try:
             with _sqlite_turn if self._is_sqlite else contextlib.nullcontext():
+                if self._is_sqlite and (inode := paths.inode_of(str(self._url.database))) != self._inode:
+                    self._inode, self._ready = inode, set()
+                    self.close()  # SQLite would go on using the old file, which nobody else sees.
                 if not needed <= self._ready:
                     self._prepare(needed - self._ready)
                 return self._transact(work)

@@ -117,3 +117,17 @@ def test_a_refused_password_is_not_shown(open_hermes, mariadb):
     with pytest.raises(StoreUnavailable, match=r"Access denied|not allowed") as caught:
         open_hermes(mariadb.url("jobs", "nobody:hunter2")).ledger.may_work("w1")
     assert "hunter2" not in str(caught.value)
+
+
+def test_the_ledger_follows_a_sqlite_file_that_is_swapped_for_a_copy(open_hermes, sqlite_sql, tmp_path):
+    ledger = open_hermes(sqlite_sql.url).ledger
+    for _ in range(2):
+        send(ledger)
+    sqlite_sql(f"VACUUM INTO '{tmp_path}/copy.db'")
+    for path in tmp_path.glob("jobs.db-*"):
+        path.unlink()
+    (tmp_path / "copy.db").rename(tmp_path / "jobs.db")
+
+    send(ledger)
+
+    assert len(sqlite_sql.jobs()) == 3

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from kombu_hermes import native
+from kombu_hermes import native, paths
 from kombu_hermes.stores.laravel_app.sql import engines
 
 T = TypeVar("T")
@@ -34,6 +34,7 @@ class Database:
         self.is_sqlite = self._engine.name == "sqlite"
         self._own = own
         self._has_own = False
+        self._inode: int | None = None
         self._seen: dict[str, float] = {}
         # SQLAlchemy's pool would send a rollback after each use, which doubles the round trips.
         self._idle: list[sa.Connection] = []
@@ -102,6 +103,9 @@ class Database:
         self._idle, self._open = [], set()
 
     def _use(self, work: Callable[[sa.Connection], T]) -> T:
+        if self.is_sqlite and (inode := paths.inode_of(str(self.url.database))) != self._inode:
+            self._inode, self._seen = inode, {}
+            self.close()  # SQLite would go on using the old file, which nobody else sees.
         try:
             connection = self._idle.pop()
         except IndexError:

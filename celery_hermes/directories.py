@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from celery_hermes.patches.apps import connected_apps
+from celery_hermes.patches.apps import all_apps
 from kombu_hermes import paths
 
 
@@ -18,9 +18,17 @@ def directory_of(app: Any) -> str:
 
 
 def fix_directories() -> None:
-    """A transport cannot tell which app has made it, so this covers all that may have."""
-    for app in connected_apps():
-        directory_of(app)
+    """A transport cannot tell which app has made it, so this covers all that have used a broker."""
+    for app in all_apps():
+        if "amqp" in vars(app):
+            directory_of(app)
+
+
+def fix_before_tasks(app: Any) -> None:
+    """A spawned pool process has two apps: the worker's, unpickled, and the one that its module makes."""
+    for each in all_apps():
+        if each.main == app.main:
+            directory_of(each)
 
 
 def _connection(make: Callable[..., Any], directory: str, url: Any, *args: Any, **settings: Any) -> Any:

@@ -24,7 +24,7 @@ from kombu.transport import memory, pyamqp
 
 from celery_hermes.patches import billiard as billiard_patches
 from celery_hermes.patches import celery as celery_patches
-from celery_hermes.patches.apps import connected_apps
+from celery_hermes.patches.apps import all_apps
 from kombu_hermes.stores.redis.patches import descriptor_of
 from kombu_hermes.transport.patches import amqp as amqp_patches
 from kombu_hermes.transport.patches import kombu as kombu_patches
@@ -202,6 +202,6 @@ def test_a_program_on_another_broker_loads_little_of_ours(program, most):
 
 
 def test_celery_lists_its_apps(app):
-    assert app not in connected_apps()
+    assert app in all_apps() and "amqp" not in vars(app)
     app.connection_for_write()
-    assert app in connected_apps()
+    assert "amqp" in vars(app)

@@ -5,6 +5,5 @@ from typing import Any
 from celery._state import _get_active_apps
 
 
-def connected_apps() -> list[Any]:
-    """The apps that have begun to use their broker."""
-    return [app for app in list(_get_active_apps()) if "amqp" in vars(app)]
+def all_apps() -> list[Any]:
+    return list(_get_active_apps())

@@ -11,7 +11,7 @@ from billiard.einfo import ExceptionInfo
 from celery import current_app
 from celery.exceptions import Reject, Retry
 
-from celery_hermes.directories import directory_of
+from celery_hermes.directories import fix_before_tasks
 from celery_hermes.errors import failure_of
 from celery_hermes.extension import hermes_of
 from celery_hermes.handler_task import runner_of
@@ -121,7 +121,7 @@ def wrap_task(task: Any) -> None:
     if vars(task).get("is_wrapped_by_hermes") or task.name.startswith("celery."):
         return
     task.is_wrapped_by_hermes = True
-    directory_of(task.app)  # The task may leave the working directory.
+    fix_before_tasks(task.app)
     prefer_named_queues(task.app)
     task.run = _watched(task, with_waiting(False, task.run))
     task.retry = with_waiting(True, task.retry)

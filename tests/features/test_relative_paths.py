@@ -31,17 +31,22 @@ WANDER = """
 
 @pytest.mark.parametrize(
     ("store", "pool"),
-    [("disk", "prefork"), ("sqlite", "prefork"), pytest.param("disk", "threads", marks=pytest.mark.long)],
+    [
+        ("disk", "prefork"),
+        ("sqlite", "prefork"),
+        *(pytest.param("disk", pool, marks=pytest.mark.long) for pool in ("threads", "spawn")),
+    ],
 )
 def test_a_task_may_change_the_working_directory(project, request, monkeypatch, store, pool):
     url = URL
     if store == "sqlite":
         shutil.copy(request.getfixturevalue("migrated_sqlite"), project.path / "app.sqlite")
         url = f"laravel-sql+sqlite:///app.sqlite?{QUERY}"
-    project.write_app(TASKS + WANDER, url, result_backend=URL)
+    method = "spawn" if pool == "spawn" else "fork"
+    project.write_app(TASKS + WANDER, url, result_backend=URL, worker_pool_start_method=method)
     monkeypatch.chdir(project.path)
     app = project.client()
-    project.worker(pool=pool)
+    project.worker(pool="prefork" if pool == "spawn" else pool)
 
     chain(app.signature("wander"), app.signature("record"), app=app).delay().get(30)
 

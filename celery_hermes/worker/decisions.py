@@ -50,6 +50,8 @@ class Facts:
     is_crash: bool = False
     #: A shutdown or a lost connection cut the task short, through no fault of its own.
     is_interrupted: bool = False
+    #: The worker itself asked the pool to stop the task.
+    is_cancelled: bool = False
     #: The fault is not in the task's code, so no setting lets its message be dropped.
     is_abandoned: bool = False
     is_acked: bool = False
@@ -76,7 +78,10 @@ def decide(facts: Facts, task: Any, keep_failed: float) -> Decision:
         return Decision(Replace(facts.copies), EndKind.FAILED if all_failed else EndKind.RETRIED)
     # The process ended, and Celery sees no failure: it has revoked the task, found its result, or retried it.
     is_excused = facts.is_crash and not (facts.is_recorded or facts.is_abandoned or is_rejected)
-    if is_excused and (facts.verdict is Verdict.ACK or isinstance(error, WorkerLostError)):
+    has_exited = (
+        facts.is_acked and isinstance(error, (SystemExit, KeyboardInterrupt)) and not facts.is_cancelled
+    )
+    if is_excused and (facts.verdict is Verdict.ACK or isinstance(error, WorkerLostError) or has_exited):
         return Decision(ACK, EndKind.SKIPPED)
     # It runs again, if its message is still held. One that passed its time limit would only pass it again.
     is_interrupted = facts.is_interrupted or is_excused

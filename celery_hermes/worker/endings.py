@@ -140,7 +140,7 @@ class Endings:
         elif self._begin(request):
             forget_progress(job)
             facts = Facts(error, Failure(describe(error), info.traceback), is_crash=True)
-            facts.job = job
+            facts.job, facts.is_cancelled = job, request.is_cancelled
             self._in_thread(request.message, self._end, request, facts, lambda: request.on_failure(info))
 
     def after_time_limit(self, request: Any, job: Job | None, seconds: float, info: Any = None) -> None:

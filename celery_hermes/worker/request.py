@@ -23,6 +23,7 @@ class EndingRequest(RepeatsChordParts, RevokeHook, Request):  # type: ignore[mis
     endings: Endings
     is_ending = False
     is_terminating = False
+    is_cancelled = False
     verdict: Verdict | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -64,6 +65,7 @@ class EndingRequest(RepeatsChordParts, RevokeHook, Request):  # type: ignore[mis
 
     def cancel(self, *args: Any, **kwargs: Any) -> None:
         """A pool that cannot stop a task raises, which would end the worker or fail the task."""
+        self.is_cancelled = True
         try:
             super().cancel(*args, **kwargs)
         except NotImplementedError:

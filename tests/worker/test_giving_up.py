@@ -222,3 +222,20 @@ def test_a_worker_that_has_lost_its_claim_stores_no_retry(project, write_app, qu
     project.wait_for_notes(2)
 
     assert queues.stored("normal", State.DELAYED) == []
+
+
+def test_a_task_that_celery_retries_after_its_exit_is_not_kept_as_failed(project, write_app, queues, url):
+    pytest.importorskip("celery", "5.7", reason="retry_on_worker_lost is new in this release.")
+    exits_once = """
+@app.task(name="exit", bind=True, retry_on_worker_lost=True, default_retry_delay=0)
+def exits(self):
+    if not self.request.retries:
+        raise SystemExit(3)
+    return "ran"
+"""
+    write_app(exits_once, result_backend=url)
+    worker = project.worker(pool="prefork")
+
+    assert project.client().send_task("exit").get(30) == "ran"
+    assert worker.stop() == 0
+    assert queues.counts_of("celery") == (0, 0, 0, 0)

@@ -172,7 +172,7 @@ class LaravelSqlStore(Store):
     def put_many(self, entries: Sequence[tuple[str, Item]], on_stored: Callable[[int], None]) -> None:
         for start in range(0, len(entries), _ROWS_PER_COMMIT):
             part = entries[start : start + _ROWS_PER_COMMIT]
-            self._database.transact(functools.partial(self._homes.insert_many, part))
+            self._database.transact(functools.partial(self._homes.insert_many, part), once=True)
             for index in range(start, start + len(part)):
                 on_stored(index)
 

@@ -63,14 +63,21 @@ class Database:
                     self._has_own, self._seen = False, {}  # migrate:fresh drops every table.
                     raise engines.translate(error, self.url) from None  # The cause may quote a body.
 
-    def transact(self, work: Callable[[sa.Connection], T], *, needs_own: bool = True) -> T:
-        """Do ``work`` in one transaction."""
+    def transact(
+        self, work: Callable[[sa.Connection], T], *, needs_own: bool = True, once: bool = False
+    ) -> T:
+        """Do ``work`` in one transaction. With ``once``, it is not repeated if it may have committed."""
 
         def whole(connection: sa.Connection) -> T:
             # A SQLite transaction that reads first cannot wait for the write lock later.
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
             result = work(connection)
-            connection.exec_driver_sql("COMMIT")
+            try:
+                connection.exec_driver_sql("COMMIT")
+            except sa.exc.SQLAlchemyError as error:
+                if once and engines.is_disconnect(error):
+                    raise engines.translate(error, self.url) from None
+                raise
             return result
 
         return self.run(whole, needs_own=needs_own)

@@ -1,6 +1,7 @@
 """What differs between SQLite, MySQL and PostgreSQL: how to connect, and what their errors mean."""
 
 import os
+import re
 from typing import Any
 
 import sqlalchemy as sa
@@ -45,6 +46,11 @@ _PASSING = (
     "55P03",
     "57P01",
     "57P03",
+)
+#: libpq gives no state for a connection that fails, so only its text tells a refusal from an outage.
+_REFUSED_LOGIN = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|does not exist|not permitted to log in"
+    "|permission denied for database|does not support SSL|certificate"
 )
 
 
@@ -129,7 +135,9 @@ def translate(error: sa.exc.SQLAlchemyError, url: sa.URL) -> StoreError:
         return StoreFull(text)
     is_temporary = is_disconnect(error) or code in _PASSING or "database is locked" in cause
     is_unreachable = (
-        url.get_backend_name() == "postgresql" and isinstance(error, sa.exc.OperationalError) and not code
+        url.get_backend_name() == "postgresql"
+        and isinstance(error, sa.exc.OperationalError)
+        and not (code or _REFUSED_LOGIN.search(cause))
     )
     return (StoreUnavailable if is_temporary or is_unreachable else StoreError)(text)
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -19,7 +19,7 @@ from celery_hermes.running.handler_runner import HandlerRunner
 from celery_hermes.running.supervisor import Supervisor
 from celery_hermes.tracing import trace_extension
 from kombu_hermes.broker import Broker
-from kombu_hermes.emitter import Sender, as_data, send_message, withhold
+from kombu_hermes.emitter import Sender, as_data, is_replaced, send_message, send_messages, withhold
 from kombu_hermes.errors import ConfigurationError, import_extra
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY, Options, priority_table
@@ -187,6 +187,22 @@ class Hermes(Sender):
             return self._store(message, queue, priority)
         first = task.send_message(message, queue, lambda: sent.append(self._store(message, queue, priority)))
         return sent[0] if first is None else dataclasses.replace(message, id=first)
+
+    def send_many(self, messages: Sequence[tuple[Message, int]], on_sent: Callable[[int], None]) -> None:
+        """They are stored together, unless something must see each one stored."""
+        tasks = self.app.tasks if self.app.finalized or self.app.autofinalize else {}
+        limited = [task for each, _ in messages if isinstance(task := tasks.get(each.type), LimitedTask)]
+        if (
+            self.app.conf.task_always_eager
+            or self.ledger
+            or withhold.get()
+            or is_replaced(self.send, Hermes.send)
+            or any(task.unique_limit() for task in limited)
+        ):
+            super().send_many(messages, on_sent)
+        else:
+            unsent = dict(enumerate(messages))
+            self.brokers.use(lambda broker: send_messages(broker, unsent, on_sent, trace_extension()))
 
     def _store(self, message: Message, queue: str, priority: int) -> Message:
         with self.ledger.sending(message, queue) if self.ledger else contextlib.nullcontext(message) as ready:

@@ -159,7 +159,10 @@ def send_message(
 
 
 def send_messages(
-    broker: Broker, unsent: dict[int, tuple[Message, int]], on_sent: Callable[[int], None]
+    broker: Broker,
+    unsent: dict[int, tuple[Message, int]],
+    on_sent: Callable[[int], None],
+    extension: Extension | None = None,
 ) -> None:
     """Store the messages together. Each stored one leaves ``unsent``, and ``on_sent`` gets its key."""
     keys = list(unsent)
@@ -172,7 +175,7 @@ def send_messages(
     try:
         for message, priority in unsent.values():
             queue = broker.options.queue_for_type(message.type, priority)
-            entries.append((queue, broker.pack(queue, as_data(message, broker.options))))
+            entries.append((queue, broker.pack(queue, as_data(message, broker.options), extension)))
     finally:  # What comes before a message that cannot be written still goes, as in a loop of sends.
         if entries:
             broker.store.put_many(entries, on_stored)

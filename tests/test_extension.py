@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from celery import Celery
 
-from celery_hermes import HandlerFailed, Hermes
+from celery_hermes import HandlerFailed, Hermes, Unique
 from celery_hermes.handlers import hermes_backoff
 from kombu_hermes import BufferedEmitter, ConfigurationError, Message, SerializeError, UnknownPriority
 
@@ -89,6 +89,21 @@ def test_eager_tasks_and_handlers_take_each_others_calls(hermes):
 
     assert seen == ["a"]
     assert hermes.app.tasks["job"].delay(n=1).get() == {"n": 1}
+
+
+def test_a_buffer_stores_its_messages_together_unless_one_is_unique(app, redis_url, redis_client):
+    app.conf.broker_url = redis_url
+    hermes = Hermes(app)
+    hermes.handler("once", limits=[Unique()])(print)
+    with BufferedEmitter(hermes) as buffer:
+        for _ in range(20):
+            buffer.emit("job")
+        redis_client.config_resetstat()
+    assert redis_client.info("commandstats")["cmdstat_sadd"]["calls"] < 5
+    with buffer:
+        buffer.emit("once"), buffer.emit("once")
+    assert redis_client.scard("hermes") == 21
+    hermes.brokers.close()
 
 
 def test_handlers_can_be_unregistered(hermes):

@@ -32,6 +32,7 @@ from kombu_hermes.stores.values import Copy, Item
 from kombu_hermes.transport.codec import shapes
 from kombu_hermes.transport.consumer.delivery import Delivery
 from kombu_hermes.transport.consumer.lease_thread import LeaseThread
+from kombu_hermes.transport.consumer.outage import Outage
 from kombu_hermes.transport.consumer.settlements import Block, Replace
 from kombu_hermes.transport.routing import revokes
 
@@ -58,6 +59,7 @@ class Limiter:
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
         self._errors = ErrorLog()
+        self._outage = Outage()
         self._usages: weakref.WeakKeyDictionary[Delivery, _Usage] = weakref.WeakKeyDictionary()
         self._sweeping: tuple[Sweeper, LeaseThread] | None = None
         self.declared = DeclaredLimits(consumer.app)
@@ -67,6 +69,7 @@ class Limiter:
         self.close()
         connected = self._consumer.connection.transport.broker
         if connected.store.lines is not None:
+            self._outage = self._consumer.connection.connection.consumers.outage
             broker = Broker(connected.url, connected.given_options)
             sweeper = Sweeper(broker, _lines_of(broker), lambda: self.declared, self._consumed)
             self._sweeping = sweeper, LeaseThread(sweeper.tick, TICK_SECONDS, broker.close)
@@ -98,9 +101,11 @@ class Limiter:
         """Call this once the delivery is settled. What fails here, the sweeper does later."""
         if not self.declared.tasks:
             return
-        with contextlib.suppress(StoreError):
-            key = None
-            if usage := self._usages.pop(delivery, None):
+        usage, key, started = self._usages.pop(delivery, None), None, time.monotonic()
+        if self._outage.is_on:  # Otherwise each ending would cost a timeout.
+            return
+        try:
+            if usage:
                 key = usage.run.unique_key
                 for slot_key in usage.slot_keys:
                     usage.table.leave(slot_key, usage.mark, usage.order)
@@ -108,6 +113,8 @@ class Limiter:
                 key = _unique_key(task, delivery, functools.partial(_arguments, task, delivery))
             if key and kind is not EndKind.RETRIED:
                 unique.free(delivery.channel.broker.records, key, _id_of(delivery))
+        except StoreError:
+            self._outage.note_failure(started)
 
     def _task_of(self, delivery: Delivery) -> Any:
         return self.declared.tasks.get(str(delivery.headers.get("task") or delivery.envelope.message.type))

@@ -122,9 +122,9 @@ def _check_file(
     with progress("Checking") as advance:
         for number, line in lines:
             try:
-                message, priority, origin = parse_entry(line, now, due)
+                message, priority, origin, extension = parse_entry(line, now, due)
                 queue = sending.queue_for(message.type, priority, origin)
-                spool.write(pickle.dumps((message, queue, sending.pack(message, queue))))
+                spool.write(pickle.dumps((message, queue, sending.pack(message, queue, extension))))
                 good.append(number)
             except (SerializeError, UnknownPriority) as error:
                 note(f"Line {number}: {error}")

@@ -8,9 +8,11 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+from celery_hermes.operations.resending import extension_in
 from celery_hermes.operations.text import parse_duration, parse_time
 from kombu_hermes.errors import SerializeError
 from kombu_hermes.formats import json_text
+from kombu_hermes.formats.base import Extension
 from kombu_hermes.formats.hermes import HermesFormat
 from kombu_hermes.message import Message
 
@@ -29,6 +31,8 @@ class FileEntry(NamedTuple):
     priority: int | None = None
     #: The queue in which ``show`` found it.
     origin: str | None = None
+    #: The rest of a Celery task.
+    extension: Extension | None = None
 
 
 def read_entries(file: IO[bytes], max_length: int) -> Iterator[tuple[int, str]]:
@@ -41,14 +45,20 @@ def read_entries(file: IO[bytes], max_length: int) -> Iterator[tuple[int, str]]:
         while start.isspace() or start == "\ufeff":
             number, start = number + (start == "\n"), text.read(1)
         start += text.readline(_CHUNK)
-        # An object that is alone on its line is JSON Lines, where one bad line must not hide the next.
-        is_spread = start.strip() == "{" or re.match(r"\[\s*(\{|\]|$)", start) is not None
-        yield from (_values if is_spread else _lines)(text, start, number, max_length)
+        yield from (_values if _is_spread(start) else _lines)(text, start, number, max_length)
     except UnicodeError:
         raise SerializeError("The file begins as UTF-16, but is cut short or damaged") from None
     finally:
         if not file.closed:
             text.detach().detach()  # The file is the caller's to close.
+
+
+def _is_spread(first_line: str) -> bool:
+    """An object that is alone on its line is JSON Lines, where one bad line must not hide the next."""
+    if end := _end_of_object(first_line):
+        return first_line[end:].lstrip().startswith((",", "{"))
+    goes_on = first_line.startswith("{") and first_line.rstrip().endswith((",", ":", "{", "["))
+    return goes_on or re.match(r"\[\s*(\{|\]|$)", first_line) is not None
 
 
 def _lines(text: IO[str], start: str, first: int, max_length: int) -> Iterator[tuple[int, str]]:
@@ -103,20 +113,25 @@ def parse_entry(text: str, now: float, due: float | None) -> FileEntry:
     fields = json_text.loads(body)
     if not isinstance(fields, dict):
         raise SerializeError(_EXPECTED)
-    if fields.keys() == {"message"}:
-        return FileEntry(_from_envelope(body, fields["message"], due))
+    if fields.keys() - {"kombu"} == {"message"}:
+        message = _from_envelope(body, fields["message"], due)
+        return FileEntry(message, extension=extension_in(fields, message))
     if fields.keys() >= {"queue", "state", "unreadable"}:
         return _from_listing(fields, now, due)
     for name in sorted(fields.keys() - _FIELDS):
         nearest = difflib.get_close_matches(name[:100], _FIELDS, n=1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The fields are {', '.join(_FIELDS)}"
         raise SerializeError(f"Unknown field {name[:100]!r}. {hint}")
+    fields = {name: value for name, value in fields.items() if value != ""}  # A spreadsheet's empty cell.
     due = _due(fields.get("countdown"), fields.get("eta"), now, due)
-    id = fields.get("id")
-    message = Message(
-        fields.get("type", ""), fields.get("payload"), str(id) if type(id) is int else id, None, due
-    )
+    message = Message(fields.get("type", ""), fields.get("payload"), _id(fields.get("id")), None, due)
     return FileEntry(message, _priority(fields.get("priority")))
+
+
+def _id(value: Any) -> Any:
+    """A data frame writes 7 as 7.0. A float beyond 2**53 may have lost digits, and is refused later."""
+    is_whole = type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53)
+    return str(int(value)) if is_whole else value
 
 
 def _priority(value: Any) -> int | None:
@@ -133,10 +148,13 @@ def _from_listing(fields: dict[str, Any], now: float, due: float | None) -> File
         raise SerializeError("This is from list --json, which leaves out the payload. Use show --json")
     if problem := fields["unreadable"] or fields.get("php_only"):
         raise SerializeError(f"This message cannot be written again: {problem!s:.200}")
+    if fields.get("revoked"):
+        raise SerializeError('This task was revoked. Leave it out, or set "revoked" to false to have it run')
     if isinstance(own := fields.get("due"), (int, float)) and own > now:
         due = own
-    message = Message(fields.get("type", ""), fields["payload"], fields.get("id"), None, due)
-    return FileEntry(message, origin=str(fields["queue"]))
+    context = fields["context"] if isinstance(fields.get("context"), dict) else {}
+    message = Message(fields.get("type", ""), fields["payload"], fields.get("id"), None, due, context=context)
+    return FileEntry(message, None, str(fields["queue"]), extension_in(fields, message))
 
 
 def _from_envelope(body: bytes, fields: Any, due: float | None) -> Message:

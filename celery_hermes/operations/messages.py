@@ -10,7 +10,7 @@ from typing import Any
 from celery_hermes.operations.deployment import Deployment
 from kombu_hermes.broker import Broker
 from kombu_hermes.errors import SerializeError
-from kombu_hermes.formats.base import Outline
+from kombu_hermes.formats.base import Extension, Outline
 from kombu_hermes.message import Message
 from kombu_hermes.stores.values import State, Stored
 from kombu_hermes.transport.routing import revokes
@@ -25,12 +25,13 @@ _NO_HANDLER = "No handler or task is registered"
 class SkimmedMessage:
     """A stored message, read only as far as a search or a count needs."""
 
-    __slots__ = ("created", "message", "php_only", "stored", "unreadable")
+    __slots__ = ("created", "extension", "message", "php_only", "stored", "unreadable")
 
     def __init__(self, broker: Broker, stored: Stored) -> None:
         self.stored = stored
         self.unreadable: str | None = None
         self.php_only: str | None = None
+        self.extension: Extension | None = None
         self.message: Outline | None = broker.skim(stored)
         if self.message is None:
             self._decode(broker)
@@ -46,6 +47,7 @@ class SkimmedMessage:
             self.unreadable = str(error)
         else:
             self.message, self.php_only = envelope.message, envelope.unsupported
+            self.extension = envelope.extension
             # A format that stores no time, as Laravel's before 12, dates a message when it is decoded.
             self.created = None if began <= self.message.created <= time.time() else self.message.created
 
@@ -84,7 +86,7 @@ class InspectedMessage(SkimmedMessage):
     message: Message | None
 
     def __init__(self, broker: Broker, stored: Stored) -> None:
-        self.stored, self.unreadable, self.php_only = stored, None, None
+        self.stored, self.unreadable, self.php_only, self.extension = stored, None, None, None
         self._decode(broker)
 
     def is_revoked(self, deployment: Deployment) -> bool:
@@ -119,6 +121,7 @@ class InspectedMessage(SkimmedMessage):
             "failed_at": failure and failure.failed_at,
             "traceback": failure and failure.traceback,
             "body": self.raw_body,
+            "kombu": self.extension,
         }
 
     @property

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from celery_hermes.extension import hermes_of
 from celery_hermes.operations.deployment import Deployment
 from kombu_hermes.errors import UnknownPriority
+from kombu_hermes.formats.base import Extension
 from kombu_hermes.message import Message
 from kombu_hermes.options import DEFAULT_PRIORITY
 from kombu_hermes.stores.values import Item
+from kombu_hermes.transport.codec.shapes import lane_in
 
 
 class Sending:
@@ -45,17 +47,23 @@ class Sending:
             known = ", ".join(f"{number} ({queue})" for number, queue in options.priorities.items())
             raise UnknownPriority(f"{error}. The priorities option has {known}.") from None
 
-    def pack(self, message: Message, queue: str) -> Item:
+    def pack(self, message: Message, queue: str, extension: Extension | None = None) -> Item:
         """Raises SerializeError for whatever ``send`` would refuse."""
         if self._ledger:
             self._ledger.check(message, queue)
-        return self._broker.pack(queue, message)
+        item = self._broker.pack(queue, message, extension)
+        item.portable = extension is None
+        item.lane = lane_in(extension) if self._broker.options.priority_of(queue) is None else 0
+        return item
 
     def send(self, message: Message, queue: str, item: Item) -> Message:
         with (
             self._ledger.sending(message, queue) if self._ledger else contextlib.nullcontext(message) as ready
         ):
-            self._broker.store.put(queue, item if ready is message else self._broker.pack(queue, ready))
+            if ready is not message:
+                extension = self._broker.options.format_for(queue).decode(item.body, queue).extension
+                item = self._broker.pack(queue, ready, extension)
+            self._broker.store.put(queue, item)
         return ready
 
     def send_many(self, packed: Sequence[tuple[Message, str, Item]], on_sent: Callable[[int], None]) -> None:

@@ -11,8 +11,8 @@ from kombu_hermes.broker import Broker
 from kombu_hermes.errors import SerializeError, fingerprint
 from kombu_hermes.formats.base import Envelope
 from kombu_hermes.message import Message
-from kombu_hermes.options import lane_of
 from kombu_hermes.stores.values import Claim, Failure, Item, State, Stored
+from kombu_hermes.transport.codec.shapes import lane_in
 from kombu_hermes.transport.routing import revokes
 
 _REFUSALS_SHOWN = 10
@@ -195,7 +195,7 @@ class Transfer:
         if stored.due is None:
             item.created = min(envelope.message.created, now)
         if is_private and self._source.store.browser is None:
-            item.lane = _lane_in(envelope)
+            item.lane = lane_in(envelope.extension)  # A claim does not tell its lane.
         item.type = envelope.message.type
         item.body = self._body(stored, envelope, item.execute_at)
         # On one Redis, shared queues have one schedule: a copy put there would be the very member we remove.
@@ -246,10 +246,3 @@ class Transfer:
                 name = "a message" if stored.problem else f"a message ({fingerprint(stored.body)})"
             self._warn(f"Left {name} in {stored.queue}: {error}")
         return StepResult.REFUSED
-
-
-def _lane_in(envelope: Envelope) -> int:
-    """A claim does not tell its lane, but what Celery sent to a private queue does."""
-    properties = (envelope.extension or {}).get("properties")
-    priority = properties.get("priority") if isinstance(properties, dict) else None
-    return lane_of(priority)

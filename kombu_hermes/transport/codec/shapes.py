@@ -7,8 +7,9 @@ or an emitter wrote it, and its payload is the body.
 from datetime import datetime
 from typing import Any
 
-from kombu_hermes.formats.base import Envelope
+from kombu_hermes.formats.base import Envelope, Extension
 from kombu_hermes.message import unix_seconds
+from kombu_hermes.options import lane_of
 
 JSON = "application/json"
 NO_CANVAS = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
@@ -31,6 +32,12 @@ TASK_HEADERS: dict[str, Any] = {
 
 def shape_of(envelope: Envelope) -> str | None:
     return envelope.extension.get("shape") if envelope.extension else None
+
+
+def lane_in(extension: Extension | None) -> int:
+    """The lane in which Celery sent a task to a private queue."""
+    properties = (extension or {}).get("properties")
+    return lane_of(properties.get("priority") if isinstance(properties, dict) else None)
 
 
 def as_call(payload: Any) -> tuple[list[Any], dict[str, Any]]:

@@ -83,7 +83,7 @@ CONTENDERS = {
         Contender(
             HUEY, "Huey on SQLite", "", needs="huey", functions={"delay": "rival:send", "tasks": "rival:run"}
         ),
-        Contender(NO_BROKER, "Celery with no broker", "no-broker://", needs="benchmarks.measure.no_broker"),
+        Contender(NO_BROKER, "Celery alone", "no-broker://", needs="benchmarks.measure.no_broker"),
         Contender("memory", "memory://", "memory://"),
         Contender("floor-disk", "floor: system calls", "memory://"),
         Contender("floor-redis", "floor: Redis commands", "memory://"),

@@ -91,6 +91,9 @@ class Handlers:
     def are_shadows(self, type: str) -> bool:
         return any(each.is_shadow for each in self.of(type))
 
+    def has_shadows(self) -> bool:
+        return any(map(self.are_shadows, self._by_type))
+
     def task_options(self, type: str) -> dict[str, Any]:
         return {name: value for each in self.of(type) for name, value in each.task_options.items()}
 

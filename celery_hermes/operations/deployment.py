@@ -138,11 +138,7 @@ class Deployment(contextlib.ExitStack):
         """Those that exist. They are asked for by name only if the app has shadows, as that takes rights."""
         store, hermes = self.broker.store, self.known_hermes
         found = set(filter(is_shadow_queue, store.queues() if listed is None else listed))
-        if (
-            not store.capabilities.lists_queues
-            and hermes
-            and any(map(hermes.shadows, hermes.handlers.types()))
-        ):
+        if not store.capabilities.lists_queues and hermes and hermes.handlers.has_shadows():
             found.update(filter(store.exists, (SHADOW_QUEUE, failed_queue(WITHHELD_QUEUE))))
         return sorted({queue.removesuffix(FAILED_SUFFIX) for queue in found})
 

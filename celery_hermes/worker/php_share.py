@@ -38,7 +38,7 @@ class PhpShare:
         self._forwarder: Forwarder | None = None
         #: What takes messages for this worker, beside Celery's own consumer.
         self.consumers: list[Any] = []
-        if any(map(hermes.shadows, hermes.handlers.types())):
+        if hermes.handlers.has_shadows():
             self._copies = ShadowCopies(broker, lambda message: count(message, EndKind.SHADOW_DROPPED))
             if self._targets() and SHADOW_QUEUE not in self._queues.consume_from:
                 self.consumers.append(consume_copies(consumer, receive))

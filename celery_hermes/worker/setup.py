@@ -91,7 +91,7 @@ def _check_pool(hermes: Hermes, pool: Any) -> None:
             "A spawned pool process lacks the app's handlers, hooks and ledger. "
             "Set worker_pool_start_method to 'fork', or use another pool"
         )
-    has_shadows = any(map(hermes.shadows, hermes.handlers.types()))
+    has_shadows = hermes.handlers.has_shadows()
     is_solo = issubclass(get_implementation(pool), solo.TaskPool)
     if has_shadows and is_solo and hermes.broker.store.browser is None:
         raise ConfigurationError(

@@ -132,10 +132,12 @@ class Store(Protocol):
     @property
     def records(self) -> Records | None:
         """None where processes cannot share tables; then there is no remote control and no pause."""
+        return None
 
     @property
     def browser(self) -> Browser | None:
         """None where messages cannot be seen without taking them."""
+        return None
 
     @property
     def lines(self) -> Lines | None:

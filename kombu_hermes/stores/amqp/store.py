@@ -48,14 +48,6 @@ class AmqpStore(Store):
         assert isinstance(options, AmqpOptions)
         return Topology(options, durable=options.durable)
 
-    @property
-    def records(self) -> None:
-        return None
-
-    @property
-    def browser(self) -> None:
-        return None
-
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
         raise NotSupported("RabbitMQ has no place for a shutdown signal. Give the path of a file")
 

@@ -60,14 +60,6 @@ class KafkaStore(Store):
         # Otherwise a store that is never closed would keep its partitions.
         weakref.finalize(self, self._subscriptions.close)
 
-    @property
-    def records(self) -> None:
-        return None
-
-    @property
-    def browser(self) -> None:
-        return None
-
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
         raise NotSupported("hermes-kafka:// has no place for the shutdown signal. Give the path of a file")
 

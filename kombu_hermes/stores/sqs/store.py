@@ -44,14 +44,6 @@ class SqsStore(Store):
         for queue in options.shared_queues():
             self._queues.name(queue)
 
-    @property
-    def records(self) -> None:
-        return None
-
-    @property
-    def browser(self) -> None:
-        return None
-
     def shutdown_signal(self, name: str | None) -> ShutdownSignal:
         raise NotSupported("hermes-sqs:// has no place for the shutdown signal. Give the path of a file")
 

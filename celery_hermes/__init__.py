@@ -4,9 +4,12 @@ Every ``celery`` command imports this package through an entry point, so the res
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from celery import signals
+
+from kombu_hermes.schemes import SCHEMES
 
 if TYPE_CHECKING:
     from celery_hermes.bulk import delay_many as delay_many
@@ -45,13 +48,20 @@ def on_relative_path() -> None:
     importlib.import_module(f"{__name__}.directories").fix_directories()
 
 
+def _is_used() -> bool:
+    """Whether the program has imported one of our names, without which an app has no handlers or limits."""
+    return any(f"{__name__}.{module}" in sys.modules for module in _MODULES.values())
+
+
 def _before_queues_are_chosen(instance: Any, options: dict[str, Any], **_: Any) -> None:
-    setup = importlib.import_module(f"{__name__}.worker.setup")
-    setup.before_queues_are_chosen(instance, options.get("queues"))
+    if _is_used():
+        setup = importlib.import_module(f"{__name__}.worker.setup")
+        setup.before_queues_are_chosen(instance, options.get("queues"))
 
 
 def _prepare_worker(sender: Any, **_: Any) -> None:
-    importlib.import_module(f"{__name__}.worker.setup").prepare(sender)
+    if _is_used() or sender.app.connection_for_read().transport_cls in SCHEMES:
+        importlib.import_module(f"{__name__}.worker.setup").prepare(sender)
 
 
 signals.celeryd_init.connect(_before_queues_are_chosen)

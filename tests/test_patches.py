@@ -201,6 +201,22 @@ def test_a_program_on_another_broker_loads_little_of_ours(program, most):
     assert 0 < int(done.stdout.split()[-1]) <= most
 
 
+def test_a_worker_on_another_broker_loads_only_our_entry_points(project):
+    source = """
+        import sys
+        from celery import signals
+
+        @signals.worker_ready.connect
+        def report(**_):
+            note(sorted(name for name in sys.modules if name.startswith(("kombu_hermes", "celery_hermes"))))
+    """
+    project.write_app(source, "memory://")
+    project.worker()
+
+    [loaded] = project.wait_for_notes(1)
+    assert loaded == ["celery_hermes", "celery_hermes.cli", "kombu_hermes", "kombu_hermes.schemes"]
+
+
 def test_celery_lists_its_apps(app):
     assert app in all_apps() and "amqp" not in vars(app)
     app.connection_for_write()

@@ -112,6 +112,27 @@ def test_php_can_touch_the_signal_file_that_root_made(broker, public):
 
 
 @needs_root
+@pytest.mark.parametrize("is_phps", [False, True])
+def test_a_signal_file_that_php_cannot_touch_is_made_with_a_warning(broker, public, caplog, is_phps):
+    require("php")
+    os.chown(public, PHP_USER, GROUP)
+    public.chmod(0o2770)
+    signal = broker.shutdown_signal(public / "stop")
+    if is_phps:
+        as_user(PHP_USER, signal.send)
+
+    def send():
+        signal.send()
+        assert ("chown" in caplog.text) != is_phps
+
+    as_user(PYTHON_USER, send)
+
+    touch = f"exit(@touch('{public}/stop', time()) ? 0 : 1);"
+    done = subprocess.run(["php", "-r", touch], user=PHP_USER, group=GROUP, cwd=public, check=False)
+    assert (done.returncode == 0) == is_phps
+
+
+@needs_root
 def test_an_entry_that_may_not_be_moved_is_reported_and_passed_over(connect, public, caplog):
     broker = connect(f"hermes://{public}")
     put(broker, "normal", 1)

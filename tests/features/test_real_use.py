@@ -155,6 +155,22 @@ def test_two_workers_of_one_name_both_hear_and_celery_warns(project, write_app, 
     assert [each.wait() for each in workers] == [0, 0]
 
 
+@each_backend(only=("disk", "redis", "amqp"), quick=["disk"])
+def test_neither_of_two_workers_of_one_name_runs_a_revoked_task(project, write_app):
+    app = write_app(task_acks_late=True, worker_prefetch_multiplier=1)
+    for count in (1, 2):
+        project.worker("-n", "same@test", pool="prefork", concurrency=1)
+        app.send_task("hold", ["busy"])
+        project.wait_for_notes(count)
+    results = [app.send_task("record", [number]) for number in range(20)]
+
+    replies = app.control.revoke([each.id for each in results], reply=True, limit=2, timeout=30)
+    project.open_gate("busy")
+
+    project.wait_until(lambda: all(each.ready() for each in results))
+    assert (len(replies), project.notes()) == (2, ["busy", "busy"])
+
+
 @with_mailboxes
 @pytest.mark.parametrize("durable", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_successor_does_not_obey_what_was_sent_to_a_killed_worker(project, write_app, durable):

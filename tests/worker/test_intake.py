@@ -124,3 +124,30 @@ def test_a_mistake_stops_the_worker_with_one_line(project, write_app, arguments,
     assert worker.wait() == 1
     assert complaint in worker.log.splitlines()[-1]
     assert "Traceback" not in worker.log
+
+
+def test_a_handlers_payload_is_parsed_once_and_never_written_out(project, write_app, queues):
+    spies = """
+from kombu_hermes.formats import json_text
+
+def spy(owner, name, step):
+    original = getattr(owner, name)
+
+    def call(*args, **kwargs):
+        if "needle" in repr(args):
+            note(step)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, call)
+
+spy(json_text, "_decode_quickly", "parsed")
+spy(json.JSONDecoder, "raw_decode", "parsed")
+spy(json.JSONEncoder, "iterencode", "written")
+hermes.handler("job")(lambda message: note("ran"))
+"""
+    write_app(spies)
+    queues.emit("job", ["needle"])
+    project.worker(pool="prefork")
+
+    project.wait_until(lambda: "ran" in project.notes())
+    assert project.notes() == ["parsed", "ran"]

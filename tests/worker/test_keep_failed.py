@@ -75,6 +75,18 @@ def test_a_failure_is_kept_once_unless_it_is_expected_or_exempt(project, write_a
         assert 'raise KeyError("broken")' in each.failure.traceback
 
 
+@on_disk
+def test_an_app_that_imports_nothing_of_ours_keeps_and_replays_its_failures(project, queues, url):
+    project.write_app(APP, url)
+    project.client().send_task("fragile")
+    project.worker()
+    project.wait_until(lambda: queues.counts_of("celery") == (0, 0, 0, 1))
+    project.open_gate("fixed")
+
+    assert replay(project)[0] == 1
+    assert project.wait_for_notes(2) == ["fragile"] * 2
+
+
 @each_backend("expiry")
 def test_a_kept_failure_expires_and_a_rejected_one_stays(project, write_app, queues):
     write_app(keeping(3))

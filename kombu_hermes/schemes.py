@@ -9,6 +9,8 @@ from kombu.transport import TRANSPORT_ALIASES
 
 
 class Scheme(NamedTuple):
+    """Where to import a URL scheme's store and transport from."""
+
     store: str
     transport: str = "kombu_hermes.transport.transport:Transport"
     #: The scheme is followed by ``+`` and another library's URL.

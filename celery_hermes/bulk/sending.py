@@ -52,6 +52,8 @@ def _as_call(call: object) -> Call:
 
 
 class _Sender:
+    """Sends the calls of one ``delay_many``, and gathers their ids."""
+
     def __init__(self, task: Any, options: dict[str, Any]) -> None:
         self.ids: list[Any] = []
         self._outbox: Outbox | None = None

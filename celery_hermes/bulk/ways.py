@@ -16,6 +16,8 @@ _SENDERS = frozenset(["apply_async", "delay"])
 
 
 class Way(enum.Enum):
+    """How the messages of one task are built and stored."""
+
     #: Something takes a call for stored once it returns: a unique key, a ledger row, or a user's subclass.
     SINGLY = enum.auto()
     #: Something must see each call, so Celery builds each message. They are stored together.

@@ -37,6 +37,8 @@ _COMMANDS = {
 
 
 class _LazyGroup(click.Group):
+    """A group that imports a subcommand only when it is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -26,6 +26,8 @@ _AUTO_DELETE = jobs.delete().where(jobs.c.id == sa.bindparam("job"), jobs.c.auto
 
 @dataclass(frozen=True)
 class Attempt:
+    """One run of a job, as it was recorded at its start."""
+
     job_id: int
     worker: str
     began: datetime
@@ -40,6 +42,8 @@ class Attempt:
 
 
 class Attempts:
+    """Records the start and the end of each attempt."""
+
     def __init__(self, database: LedgerDatabase, monitor: Monitor) -> None:
         self._database = database
         self._monitor = monitor

@@ -49,6 +49,8 @@ class LedgerUnavailable(StoreUnavailable):
 
 
 class LedgerDatabase:
+    """Runs the ledger's transactions, on an engine for each process."""
+
     def __init__(self, url: str) -> None:
         self._url = _parse(url)
         self._is_sqlite = self._url.get_backend_name() == "sqlite"

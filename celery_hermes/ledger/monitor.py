@@ -27,6 +27,8 @@ _REMOVE = _TOUCH.values(jobID=sa.func.nullif(_OTHER_JOBS, ""))
 
 
 class Monitor:
+    """Reads and writes the workers' rows."""
+
     def __init__(self, database: LedgerDatabase) -> None:
         self._database = database
         # The name has no index, so on MySQL an update by name would lock every worker's row.

@@ -45,6 +45,8 @@ class Query:
 
 
 class Search:
+    """Finds, cancels and prunes jobs."""
+
     def __init__(self, database: LedgerDatabase) -> None:
         self._database = database
 

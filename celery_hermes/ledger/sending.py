@@ -37,6 +37,8 @@ def payload_to_number(message: Message) -> dict[str, Any] | None:
 
 
 class RecordedSend:
+    """Writes a job's row around the sending of its message."""
+
     def __init__(self, database: LedgerDatabase) -> None:
         self._database = database
         self._terms = contextvars.ContextVar("terms", default=_NO_TERMS)

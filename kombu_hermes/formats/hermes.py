@@ -14,6 +14,8 @@ _MICROTIME = re.compile(r"(0\.\d{1,20}) (\d{1,20})", re.ASCII)
 
 
 class HermesFormat(Format):
+    """Reads and writes Hermes's envelope."""
+
     def __init__(self, *, for_php: bool) -> None:
         self._for_php = for_php
 

@@ -22,6 +22,8 @@ _MODEL = r"Illuminate\Contracts\Database\ModelIdentifier"
 
 
 class LaravelFormat(Format):
+    """Reads and writes Laravel's job payload."""
+
     def decode(self, body: bytes, queue: str) -> Envelope:
         document = _load(body)
         job = read_job(document)

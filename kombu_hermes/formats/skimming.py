@@ -12,6 +12,8 @@ _LONGEST_BODY = 4300
 
 
 class _Fields(msgspec.Struct, gc=False):
+    """The fields of a message that a search looks at."""
+
     id: str
     type: str
     created: float
@@ -20,10 +22,14 @@ class _Fields(msgspec.Struct, gc=False):
 
 
 class _Extension(msgspec.Struct, gc=False):
+    """The version of the ``"kombu"`` key."""
+
     v: int
 
 
 class _Envelope(msgspec.Struct, gc=False):
+    """As much of a body as a search needs."""
+
     message: _Fields
     kombu: _Extension | None = None
 

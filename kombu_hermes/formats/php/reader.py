@@ -32,6 +32,8 @@ class BeyondLimits(SerializeError):
 
 
 class Unserialized(NamedTuple):
+    """What a serialized PHP value holds."""
+
     value: Any
     classes: frozenset[str]  # Of every object in it.
 
@@ -54,6 +56,8 @@ def loads(data: bytes) -> Unserialized:
 
 
 class _Reader:
+    """Walks through one serialized value."""
+
     def __init__(self, data: bytes) -> None:
         self.position = 0
         self.classes: set[str] = set()

@@ -45,6 +45,8 @@ class AmqpReceipt:
 
 
 class Inbox:
+    """Turns a channel's messages into claims, and holds them until they are settled."""
+
     def __init__(self, channel: amqp.Channel) -> None:
         self._channel = channel
         self._held: dict[int, Claim] = {}

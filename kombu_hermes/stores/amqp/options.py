@@ -21,6 +21,8 @@ def _login_method(value: Any) -> str:
 
 @dataclass(frozen=True)
 class AmqpConnectionOptions(Options):
+    """The options that Hermes's and RabbitRun's schemes share."""
+
     #: These reach kombu's own connection, as on amqp://.
     passed_through: ClassVar[frozenset[str]] = frozenset(
         {"channel_max", "client_properties", "confirm_publish", "frame_max", "locale", "socket_settings"}
@@ -35,5 +37,7 @@ class AmqpConnectionOptions(Options):
 
 @dataclass(frozen=True)
 class AmqpOptions(AmqpConnectionOptions):
+    """The options of Hermes's queues on RabbitMQ."""
+
     #: None is taken as true, with a warning if Python is the first to declare a queue.
     durable: bool | None = option(None, flag)

@@ -36,6 +36,8 @@ def _names(value: Any) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class RabbitRunOptions(AmqpConnectionOptions):
+    """The options of ``rabbitrun-amqp://``."""
+
     wire_format: ClassVar[Format] = RabbitRunFormat()
 
     queue_type: str = option("classic", _queue_type)
@@ -109,6 +111,8 @@ class RabbitRunTopology(Topology):
 
 
 class RabbitRunStore(AmqpStore):
+    """The RabbitMQ store, with RabbitRun's exchanges and queues."""
+
     options_class: ClassVar[type[Options]] = RabbitRunOptions
 
     @staticmethod

@@ -15,6 +15,8 @@ MAX_NAME_BYTES = 230
 
 
 class Route(NamedTuple):
+    """Where a publish goes."""
+
     exchange: str
     key: str
     #: Whether it is an error that no queue takes the message.

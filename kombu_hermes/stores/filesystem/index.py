@@ -18,6 +18,8 @@ HOLD_SECONDS = 30.0
 
 
 class _Lane:
+    """The earliest sort keys of one lane."""
+
     def __init__(self) -> None:
         self.keys: list[str] = []
         self.horizon: str | None = None  # Later keys were forgotten.
@@ -41,6 +43,8 @@ class _Lane:
 
 
 class _Lanes:
+    """The lanes of one queue, by priority."""
+
     def __init__(self) -> None:
         self._by_number: dict[int, _Lane] = {}
         self.highest_first: list[_Lane] = []

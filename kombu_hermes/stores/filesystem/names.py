@@ -89,6 +89,8 @@ def name_of(key: str) -> str:
 
 
 class ClaimName(NamedTuple):
+    """The parts of a file's name in processing/."""
+
     claimed_at: float
     owner: str | None  # None for PHP, whose death nothing reports.
     label: str

@@ -25,6 +25,8 @@ def _mode(owner_needs: int, value: Any) -> int:
 
 @dataclass(frozen=True)
 class FilesystemOptions(Options):
+    """The options of ``hermes://``."""
+
     fsync: bool = option(False, flag)
     dir_mode: int | None = option(None, functools.partial(_mode, 0o700))
     file_mode: int | None = option(None, functools.partial(_mode, 0o600))

@@ -12,6 +12,8 @@ from kombu_hermes.stores.filesystem.locks import locked_briefly
 
 
 class FileRecords(Records):
+    """Keeps each record in a file."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 

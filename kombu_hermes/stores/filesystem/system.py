@@ -69,6 +69,8 @@ if sys.platform == "win32":
     _FAIL_IMMEDIATELY, _EXCLUSIVE, _ERROR_LOCK_VIOLATION = 1, 2, 33
 
     class _Overlapped(ctypes.Structure):
+        """Windows's OVERLAPPED, which its calls for file locks need."""
+
         _fields_ = (
             ("internal", ctypes.c_void_p * 2),
             ("offset", ctypes.c_uint64),

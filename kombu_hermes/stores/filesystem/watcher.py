@@ -31,6 +31,8 @@ _QUICK_LISTING_SECONDS = 0.002
 
 
 class _Watched:
+    """What the watcher knows of one queue."""
+
     def __init__(self, queue: str, index: Index) -> None:
         self.queue = queue
         self.index = index

@@ -43,6 +43,8 @@ def _keep_failed(value: Any) -> float:
 
 @dataclass(frozen=True)
 class KafkaOptions(Options):
+    """How to reach the cluster, and how to consume from it."""
+
     #: This is session.timeout.ms: how long a dead worker keeps its partitions.
     visibility_timeout: float = option(45.0, positive_seconds)
     #: This is fetch.wait.max.ms.

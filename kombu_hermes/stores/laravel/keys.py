@@ -29,6 +29,8 @@ class LaravelQueueKeys(NamedTuple):
 
 
 class KeyMap:
+    """Gives the keys of a queue, and the queue of a key."""
+
     def __init__(self, prefix: str) -> None:
         self._laravels = prefix + _LARAVELS
         self._ours = [f"{prefix}{_OURS}{role}:" for role in ("failed", "reasons", "lines", "blocked")]

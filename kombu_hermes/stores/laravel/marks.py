@@ -19,6 +19,8 @@ _LONGEST = 100  # lua/reserve.lua looks as far.
 
 
 class Marked(NamedTuple):
+    """A reserved job, split into its own bytes and the values of our mark."""
+
     head: bytes
     tail: bytes  # The closing brace, and any white space after it.
     attempts: int

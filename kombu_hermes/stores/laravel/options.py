@@ -18,6 +18,8 @@ def _cache_store(value: Any) -> str:
 
 @dataclass(frozen=True)
 class LaravelOptions(ConnectionOptions, AppOptions):
+    """The options of the Redis connection, and those of the Laravel app."""
+
     # A dataclass takes all of the common options from its first base, so this one is repeated.
     priorities: Mapping[int, str] = option(AppOptions().priorities, priority_table)
     queue_connection: str = option("redis", name)

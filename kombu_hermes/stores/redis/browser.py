@@ -17,6 +17,8 @@ _HASH_ROLES = {State.BLOCKED: "blocked", State.IN_FLIGHT: "claims", State.FAILED
 
 
 class _Spot(NamedTuple):
+    """Where in Redis a message lies."""
+
     role: str  # Of its key, in the map of keys.
     member: bytes
     lane: bytes = SHARED_LANE

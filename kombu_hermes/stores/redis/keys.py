@@ -29,6 +29,8 @@ class QueueKeys(NamedTuple):
 
 
 class CommonKeys(NamedTuple):
+    """The keys that belong to no one queue."""
+
     schedule: bytes  # ``<schedule_key>``. PHP's sorted set of bodies, by due time.
     routes: bytes  # ``{<schedule_key>}:routes``. Hash: a queue's ``scheduled`` key to its ``shared`` key.
     queues: bytes  # ``kombu_hermes:queues``. Set of the names of the queues declared or written to.

@@ -124,6 +124,8 @@ class ConnectionOptions(Options):
 
 @dataclass(frozen=True)
 class RedisOptions(ConnectionOptions):
+    """The options of ``hermes-redis://``."""
+
     layout: str = option(_USUAL_LAYOUT, _layout)
     schedule_key: str = option(_USUAL_SCHEDULE, _name)
     stats_key: str | None = option(None, _name)

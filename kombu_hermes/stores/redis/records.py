@@ -10,6 +10,8 @@ _SWAP = Script.load(__package__, "swap_record")
 
 
 class RedisRecords(Records):
+    """Keeps each record in a field of its table's hash."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
 

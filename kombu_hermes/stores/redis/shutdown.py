@@ -9,6 +9,8 @@ from kombu_hermes.stores.shutdown import is_due, parse_stamp, stamp
 
 
 class KeySignal(ShutdownSignal):
+    """The signal in a key."""
+
     def __init__(self, client: RedisClient, name: str | None) -> None:
         self._client = client
         self._key = shutdown_key(client.options, name)

@@ -41,6 +41,8 @@ _NO_PRESENCE = (
 
 @dataclass(slots=True)
 class _Watch:
+    """The keys of one watched queue, and how often it is polled."""
+
     keys: Sequence[bytes]
     poll: float = SHORTEST_POLL
 

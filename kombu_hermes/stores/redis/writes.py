@@ -25,6 +25,8 @@ class Write(NamedTuple):
 
 @dataclass(slots=True)
 class _Merged:
+    """One command, and the places in the batch of the messages that it stores."""
+
     command: list[Argument]
     indexes: list[int]
 

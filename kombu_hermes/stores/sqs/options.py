@@ -37,6 +37,8 @@ def _queue_urls(value: Any) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class SqsOptions(Options):
+    """How to reach SQS, and how to name and poll its queues."""
+
     visibility_timeout: int = option(60, _between(1, limits.MAX_VISIBILITY))
     keep_failed: float = option(limits.MAX_RETENTION, _between(0, limits.MAX_RETENTION))
     max_message_bytes: int = option(limits.MAX_BODY_BYTES, _between(1, limits.MAX_BODY_BYTES))

@@ -22,6 +22,8 @@ DRY_SECONDS = 0.2
 
 
 class SqsPoller:
+    """Receives from one queue when asked, and rings the bell when it has messages."""
+
     def __init__(self, queue: str, messages: Messages, options: SqsOptions, bell: Bell) -> None:
         self._queue = queue
         self._messages = messages

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 
 class News(NamedTuple):
+    """What a notifier has seen since it was last read."""
+
     arrived: Sequence[tuple[int, str]]  # The watch, and the name of a file.
     opened: Sequence[tuple[int, str]] = ()  # Files that were created in place, and may not be whole yet.
     ended: Sequence[int] = ()  # Watches whose directory has gone.

@@ -49,7 +49,7 @@ local function split(entry)
 end
 
 -- The body is parsed only to read its type: what is stored is always the bytes that came in.
-local function tally(body, change)
+local function count_type(body, change)
   local readable, kind = pcall(function() return cjson.decode(body).message.type end)
   if readable and type(kind) == 'string' then call('ZINCRBY', common.stats, change, kind) end
 end
@@ -59,14 +59,14 @@ local function count_shared(q) return call(SORTED and 'ZCARD' or LAYOUT == 'set'
 local function add_shared(q, body, score, is_returning)
   if LAYOUT == 'set' then return call('SADD', q.shared, body) end
   if LAYOUT == 'list' then return call(is_returning and 'LPUSH' or 'RPUSH', q.shared, body) end
-  if call('ZADD', q.shared, score, body) == 1 and COUNTED then tally(body, 1) end
+  if call('ZADD', q.shared, score, body) == 1 and COUNTED then count_type(body, 1) end
 end
 
 -- The next body and its score, or nothing.
 local function pop_shared(q)
   if not SORTED then return call(LAYOUT == 'set' and 'SPOP' or 'LPOP', q.shared), '0' end
   local body, score = unpack(call('ZPOPMIN', q.shared))
-  if body and COUNTED then tally(body, -1) end
+  if body and COUNTED then count_type(body, -1) end
   return body, score
 end
 

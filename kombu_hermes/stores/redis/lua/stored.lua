@@ -29,7 +29,7 @@ local function drop(role, member)
   elseif role == 'shared' and LAYOUT == 'list' then
     call('LREM', queue.shared, 1, member)
   elseif role == 'shared' then
-    if COUNTED then tally(member, -1) end
+    if COUNTED then count_type(member, -1) end
     call(SORTED and 'ZREM' or 'SREM', queue.shared, member)
   else
     call('ZREM', queue[role], member)

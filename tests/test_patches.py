@@ -95,6 +95,13 @@ def test_a_new_task_sender_is_the_apps_own_kind(app):
     assert celery_patches.new_task_sender(app.amqp).__code__ is app.amqp.send_task_message.__code__
 
 
+def test_a_task_that_dumps_its_models_is_recognised(app):
+    pytest.importorskip("pydantic")
+    plain, modelled = (app.task(name=str(on), pydantic=on, shared=False)(do_nothing) for on in (False, True))
+    assert not celery_patches.dumps_arguments(plain)
+    assert celery_patches.dumps_arguments(modelled) == (VERSION[:2] >= (5, 7))
+
+
 def test_a_callback_is_published(app):
     sent = []
     celery_patches.publish_as_callback(app, sent.append, 1)

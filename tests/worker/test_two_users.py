@@ -70,7 +70,7 @@ def test_each_user_takes_the_others_messages(project, home, modes):
     assert list(home.glob("hermes/hermes/*/*.json")) == []
 
 
-def test_root_can_ping_and_pause_a_worker_that_is_not_root(project, home):
+def test_root_can_ping_and_pause_a_worker_that_is_not_root(home, project):
     """The worker drops its rights only after its start, since Python may lie where only root can read."""
     service = home / "service"
     subprocess.run(["install", "-d", "-m700", f"-o{PHP_USER}", f"-g{PHP_USER}", service], check=True)

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from kombu_hermes import paths
 from kombu_hermes.errors import ConfigurationError, StoreError, StoreFull, StoreUnavailable
+from kombu_hermes.stores.laravel_app.sql.packets import refuse_large_statements
 
 _FORM = (
     "The database's URL must be like sqlite:////srv/app/database/database.sqlite, "
@@ -106,6 +107,7 @@ def connect(engine: sa.Engine) -> sa.Connection:
     elif engine.name != "postgresql":
         # MySQL's default level would lock the gaps between rows, and so hold up PHP's inserts.
         connection.exec_driver_sql("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        refuse_large_statements(connection)
     return connection
 
 

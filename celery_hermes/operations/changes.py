@@ -56,8 +56,15 @@ class Plan:
 def plan_cancel(deployment: Deployment, wanted: Filter) -> Plan:
     browser = _browser(deployment, "To empty a whole queue: celery purge -Q NAME")
     selection = Selection(deployment, deployment.queues(wanted.queues), wanted)
-    plan = _plan(selection, wanted, lambda stored: _result(browser.remove(stored)))
+    plan = _plan(selection, wanted, functools.partial(_cancel, browser))
     return dataclasses.replace(plan, steps=noting_removals(deployment, plan.steps))
+
+
+def _cancel(browser: Browser, stored: Stored) -> StepResult:
+    free_lock = browser.lock_of(stored)
+    if was_there := browser.remove(stored):
+        free_lock()
+    return _result(was_there)
 
 
 def noting_removals(deployment: Deployment, steps: Steps) -> Steps:

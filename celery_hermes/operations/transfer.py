@@ -31,6 +31,7 @@ class _Held(NamedTuple):
     claim: Claim
     stored: Stored
     item: Item
+    free_lock: Callable[[], None] = lambda: None
 
 
 class Transfer:
@@ -69,11 +70,11 @@ class Transfer:
                 if stored is None:
                     continue
                 try:
-                    item = self._item(stored)
+                    item, free_lock = self._item(stored), self._lock_to_free(stored)
                     if stored.state is not State.READY:
-                        yield self._move_unclaimed(stored, item)
+                        yield self._move_unclaimed(stored, item, free_lock)
                     elif claim := self._seize(stored):
-                        held.append(_Held(claim, stored, item))
+                        held.append(_Held(claim, stored, item, free_lock))
                         size += len(item.body)
                     else:
                         yield StepResult.GONE
@@ -150,6 +151,7 @@ class Transfer:
             results = [StepResult.DONE] * len(arrived)
             for index in sorted(arrived):
                 self._source.store.ack(batch[index].claim)
+                batch[index].free_lock()
                 on_moved(batch[index].stored)
             if isinstance(failure, SerializeError):
                 if most == 1:
@@ -163,7 +165,7 @@ class Transfer:
                 raise failure
         self._is_reported = True
 
-    def _move_unclaimed(self, stored: Stored, item: Item) -> StepResult:
+    def _move_unclaimed(self, stored: Stored, item: Item, free_lock: Callable[[], None]) -> StepResult:
         """One at a time, since a worker may take the original until it is removed."""
         target, queue = self._target.store, self._routes[stored.queue]
         if stored.state is State.FAILED:
@@ -172,7 +174,14 @@ class Transfer:
             )
         else:
             target.put(queue, item)
-        return StepResult.DONE if self._source.browser.remove(stored) else StepResult.COPIED
+        if not self._source.browser.remove(stored):
+            return StepResult.COPIED
+        free_lock()
+        return StepResult.DONE
+
+    def _lock_to_free(self, stored: Stored) -> Callable[[], None]:
+        """A job's unique lock passes to its copy. In another format, nothing would ever free it."""
+        return (lambda: None) if self.keeps_bytes(stored.queue) else self._source.browser.lock_of(stored)
 
     def _item(self, stored: Stored) -> Item:
         """The message as the target will hold it. Raises SerializeError if it cannot."""

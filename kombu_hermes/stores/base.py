@@ -73,6 +73,13 @@ class Browser(Protocol):
     def seize(self, stored: Stored) -> Claim | None:
         """Claim this very ready message."""
 
+    def lock_of(self, stored: Stored) -> Callable[[], None]:
+        """Return what frees the lock that a unique job of PHP's holds. No other method here frees it.
+
+        Ask before the message is taken away, and call the answer afterwards if no copy inherits the lock.
+        """
+        return lambda: None
+
 
 class Lines(Protocol):
     """Where messages wait for a slot, in the state ``blocked``. Any thread may call these.

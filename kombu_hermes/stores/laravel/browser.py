@@ -1,6 +1,6 @@
 """Looks at jobs where they lie."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kombu_hermes.formats.laravel import replayable
@@ -46,9 +46,7 @@ class LaravelBrowser(Browser):
     def remove(self, stored: Stored) -> bool:
         if self._is_private(stored.queue):
             return self._private.remove(stored)
-        free_lock = self._locks.lock_of(stored)
         if is_removed := stored.state is not State.IN_FLIGHT and self._pick(stored):
-            free_lock()
             self._horizon.removed(stored)
         return is_removed
 
@@ -68,6 +66,9 @@ class LaravelBrowser(Browser):
         arguments = (*reservations.arguments(options), stored.handle)
         taken = self._client.run(steps.SEIZE, self._keys.of(stored.queue), arguments)
         return reservations.to_claim(options, stored.queue, *taken) if taken else None
+
+    def lock_of(self, stored: Stored) -> Callable[[], None]:
+        return self._locks.lock_of(stored)
 
     def _is_private(self, queue: str) -> bool:
         return self._client.options.priority_of(queue) is None

@@ -68,10 +68,7 @@ class SqlBrowser(Browser):
     def remove(self, stored: Stored) -> bool:
         if stored.state is State.IN_FLIGHT:
             return False
-        free_lock = self._locks.lock_of(stored)
-        if is_removed := self._database.run(lambda connection: self._take(connection, stored)):
-            free_lock()
-        return is_removed
+        return self._database.run(lambda connection: self._take(connection, stored))
 
     def revive(self, stored: Stored) -> bool:
         rows = self._home(stored.queue)
@@ -92,11 +89,10 @@ class SqlBrowser(Browser):
         claims = self._database.transact(
             lambda each: rows.reserve_row(each, stored.queue, _is(rows, stored.handle))
         )
+        return next(iter(claims), None)
 
-        def release(claim: Claim) -> None:
-            self._database.transact(lambda connection: rows.release(connection, claim, False))
-
-        return next(iter(self._locks.examine(claims, release)), None)
+    def lock_of(self, stored: Stored) -> Callable[[], None]:
+        return self._locks.lock_of(stored)
 
     def _take(self, connection: sa.Connection, stored: Stored) -> bool:
         if isinstance(stored.handle, FailedRow):

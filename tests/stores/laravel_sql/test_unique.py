@@ -39,7 +39,7 @@ def test_a_lock_lasts_through_retries_and_is_freed_by_an_ack_a_failure_or_a_canc
     broker.store.fail(take(broker)[0], Failure("why"))
 
     site.run(f"{job}::dispatch();")
-    assert broker.browser.remove(*broker.browser.scan("default", State.READY))
+    broker.browser.lock_of(*broker.browser.scan("default", State.READY))()
     assert site.count("cache_locks") == 0
 
 

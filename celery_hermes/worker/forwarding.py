@@ -5,7 +5,6 @@ from typing import Any
 
 from celery_hermes.extension import Hermes
 from celery_hermes.handler_task import is_shadow
-from celery_hermes.shadow import SHADOW_QUEUE
 from kombu_hermes.errors import ConfigurationError
 from kombu_hermes.formats.base import Envelope
 from kombu_hermes.options import Options
@@ -20,7 +19,7 @@ def target_of(hermes: Hermes | None, options: Options, queue: str) -> str | None
     """None when a message from this queue goes to failed instead."""
     priority = options.priority_of(queue)
     # Remote control can add a consumer of a target after the check at the start, and messages would circle.
-    if hermes is None or priority is None or queue in (*_targets(hermes), SHADOW_QUEUE):
+    if hermes is None or priority is None or queue in _targets(hermes):
         return None
     return hermes.forward_to.get(priority) if isinstance(hermes.forward_to, dict) else hermes.forward_to
 

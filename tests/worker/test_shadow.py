@@ -159,7 +159,7 @@ def test_the_handlers_of_a_type_are_all_shadows_or_none():
 def test_on_laravel_a_copy_has_the_context_and_is_never_forwarded(project, write_app, queues):
     write_app('hermes.handler("order", shadow=True)(lambda message: note(dict(message.context)))', FORWARD)
     queues.send(Message("order", context={"tenant": "acme"}))
-    project.worker("-Q", f"normal,{SHADOW_QUEUE}")  # On Laravel, any queue has a priority to forward by.
+    project.worker("-Q", f"normal,{SHADOW_QUEUE}")
     assert project.wait_for_notes(1) == [{"tenant": "acme"}]
     for _ in range(20):
         queues.broker.store.put(SHADOW_QUEUE, queues.broker.pack(SHADOW_QUEUE, Message("order")))

@@ -10,6 +10,10 @@ from kombu_hermes.formats.laravel import LaravelFormat
 from kombu_hermes.options import DEFAULT_PRIORITY, Options, option, priority_table, text
 from kombu_hermes.stores.values import TRANSIENT_PREFIX
 
+#: A shadow's copy has its job's class and id. In a queue of Laravel's it would free that job's unique lock,
+#: and would stand for it in Horizon and in failed_jobs.
+_SHADOW_QUEUES = ("celery-shadow", "celery-shadow-withheld")
+
 
 def _names(value: Any) -> frozenset[str]:
     names = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
@@ -59,7 +63,12 @@ class AppOptions(Options):
         is_private = (
             queue == "celery"
             or queue in self.private_queues
+            or queue in _SHADOW_QUEUES
             or queue.startswith(("celery.", TRANSIENT_PREFIX))
             or queue.endswith(".dq2")  # Celery's worker_direct.
         )
         return None if is_private else DEFAULT_PRIORITY
+
+    def format_for(self, queue: str) -> Format:
+        """Shadows' queues are private, but only Laravel's format holds a job's Context and PHP's objects."""
+        return self.wire_format if queue in _SHADOW_QUEUES else super().format_for(queue)

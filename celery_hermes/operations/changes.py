@@ -54,7 +54,8 @@ class Plan:
 
 
 def plan_cancel(deployment: Deployment, wanted: Filter) -> Plan:
-    browser = _browser(deployment, "To empty a whole queue: celery purge -Q NAME")
+    can_purge = deployment.broker.store.capabilities.can_purge
+    browser = _browser(deployment, "To empty a whole queue: celery purge -Q NAME" if can_purge else "")
     selection = Selection(deployment, deployment.queues(wanted.queues), wanted)
     plan = _plan(selection, wanted, functools.partial(_cancel, browser))
     return dataclasses.replace(plan, steps=noting_removals(deployment, plan.steps))
@@ -127,7 +128,7 @@ def _browser(deployment: Deployment, otherwise: str) -> Browser:
     try:
         return deployment.broker.browser
     except NotSupported as error:
-        raise NotSupported(f"{error}. {otherwise}") from error
+        raise NotSupported(f"{error}. {otherwise}".rstrip()) from error
 
 
 def _plan(selection: Selection, wanted: Filter, change: Callable[[Stored], StepResult]) -> Plan:

@@ -125,6 +125,8 @@ class Capabilities:
     php_reads_any_queue: bool = False
     #: A queue's failed messages are an ordinary queue, named by ``failed_queue``.
     fails_to_queue: bool = False
+    #: ``Store.purge`` works.
+    can_purge: bool = True
     #: A private queue can have the priorities 0 to 9.
     has_lanes: bool = True
     #: What a reader of the counts should know: always, and when they are all 0.

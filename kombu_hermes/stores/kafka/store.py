@@ -42,6 +42,7 @@ class KafkaStore(Store):
         lists_queues=False,
         counts_in_flight=False,
         fails_to_queue=True,
+        can_purge=False,
         has_lanes=False,
         counts_note="Ready is the consumer group's lag, and includes what is running. Kafka tells no ages.",
     )

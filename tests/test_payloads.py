@@ -148,6 +148,25 @@ def test_what_real_php_writes_fits(read):
     assert read(Order, payload) == Order(orderId=7, lines=lines, filters=Filters(), note=None)
 
 
+@pytest.mark.parametrize("model", [Line(1, {}, NOON), Filters(tags=["a"])], ids=["dataclass", "pydantic"])
+def test_what_hermes_emits_as_a_model_is_read_as_one(read, model):
+    assert read(type(model), model) == model
+
+
+def test_a_job_of_real_laravel_fits_with_its_objects(read, laravel, laravel_url, open_broker):
+    @dataclasses.dataclass
+    class Work:
+        open: list[Line]
+        left_out: str | None
+        also_left_out: int = 3
+
+    laravel.run("""Work::dispatch(array_filter([null, (object) [
+        'count' => '2', 'options' => [], 'sent' => \\Carbon\\Carbon::parse('2026-07-01 14:00 Europe/Prague'),
+    ]]));""")
+    [claim] = open_broker(laravel_url).store.claim(["default"], 1, fresh=True)
+    assert read(Work, kombu_hermes.decode(claim.body, "laravel").payload) == Work([Line(2, {}, NOON)], None)
+
+
 @pytest.mark.parametrize("payload", [None, []])
 def test_no_payload_is_a_model_of_defaults(read, payload):
     assert read(Filters, payload) == Filters()

@@ -16,10 +16,13 @@ from celery.exceptions import SoftTimeLimitExceeded
 def report(message, error):
     note([message.type, type(error).__name__])
 
+loops = []  # These are kept, since a new loop could get the id of one that was collected.
+
 @hermes.handler("flaky", max_retries=2, retry_delay=0)
 async def flaky(message):
     await asyncio.sleep(0.01)
-    note(["loop", id(asyncio.get_running_loop())])
+    loops.append(asyncio.get_running_loop())
+    note(["loop", id(loops[-1])])
     if message.retries < 2:
         raise OSError
 

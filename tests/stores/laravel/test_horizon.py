@@ -97,6 +97,28 @@ def test_a_job_shows_as_pending_reserved_and_completed_with_its_metrics(broker, 
         )
 
 
+def test_what_a_real_worker_emits_completes_and_fails_shows_so(project, url, horizon):
+    source = r"""
+        from celery_hermes import Hermes
+        hermes = Hermes(app)
+
+        @hermes.handler(r"App\Jobs\Export", max_retries=1, retry_delay=0)
+        def export(message):
+            note(message.id)
+            1 / message.payload["n"]
+            hermes.emit(message.type, {"n": 0, "tags": ["vip"]})
+    """
+    project.write_app(source, url)
+    with Emitter(url) as emitter:
+        emitter.emit(NAME, {"n": 1})
+    worker = project.worker()
+    done, broken, _ = project.wait_for_notes(3)
+    assert worker.stop() == 0
+    assert (horizon.shows(done)[0], horizon.shows(broken)[0]) == ("completed", "failed")
+    assert (horizon.members("pending_jobs"), horizon.members("failed:vip")) == ([], [broken])
+    assert horizon.hash(f"job:{NAME}")["throughput"] == "1"
+
+
 def test_a_batch_is_listed_newest_first_and_celerys_own_queues_are_not(broker, horizon):
     first, body = put(broker), job()
     broker.store.put_many([("celery", Item(job(), 0)), ("default", Item(body, 0))], lambda index: None)

@@ -21,6 +21,8 @@ def work(message):
     note([message.payload["open"], message.retries])
     if message.payload["open"] == "doomed":
         raise ValueError("no good")
+    if message.payload["open"] == "slow":
+        gate("go")
 """
 
 
@@ -53,6 +55,20 @@ def test_a_renewal_keeps_a_job_from_php_and_a_lapse_hands_it_over(site, broker):
     site.sql("UPDATE jobs SET reserved_at = reserved_at - 100")
     assert site.work("--tries=2") == [["ž😀", None, None, 2]]
     assert broker.store.renew(claims) == claims
+
+
+@on_sqlite
+def test_a_worker_keeps_a_job_that_outlasts_retry_after_from_php(project, site):
+    project.write_app(APP, site.url, {"visibility_timeout": 4})
+    site.run("Work::dispatch('slow');")
+    project.worker()
+    project.wait_for_notes(1)
+    [(first,)] = site.sql("SELECT reserved_at FROM jobs")
+    php = queue_work(project, site, "--sleep=0.2", "--tries=2", retry_after=4)
+
+    project.wait_until(lambda: site.sql("SELECT reserved_at FROM jobs")[0][0] > first + 4)
+
+    assert (site.sql("SELECT attempts FROM jobs"), runs_in(php.log), php.running) == ([(1,)], [], True)
 
 
 @each_database

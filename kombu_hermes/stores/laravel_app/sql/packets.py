@@ -13,7 +13,7 @@ _VALUE_BYTES = 64
 _HEADER_BYTES = 2
 
 
-class _TooLarge(SerializeError, StoreError):
+class StatementTooLarge(SerializeError, StoreError):
     """To a sender, the message cannot be written. To a worker that settles it, the store needs a repair."""
 
 
@@ -30,7 +30,7 @@ def refuse_large_statements(connection: sa.Connection) -> None:
             if _most_bytes(statement, values) <= room:
                 continue
             if (size := len(cursor.mogrify(statement, values).encode(errors="replace"))) > room:
-                raise _TooLarge(
+                raise StatementTooLarge(
                     f"The message needs a statement of {size} bytes, and the database takes {limit}. "
                     "Send less, or raise the server's max_allowed_packet"
                 )

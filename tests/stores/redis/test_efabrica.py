@@ -51,6 +51,12 @@ def test_due_messages_in_the_sorted_set_drivers_schedule_are_seen_and_run(connec
     assert [claim.body for claim in look(broker, "hermes")] == [php_body(number) for number in range(10)]
 
 
+def test_the_doctor_notices_that_schedule_when_it_is_not_named(connect, redis_client):
+    redis_client.zadd("later_schedule", {php_body(): 1})
+    [finding] = connect(layout="zset").store.checks([])["key prefix"]()
+    assert "schedule_key=later_schedule" in finding.fix
+
+
 @each_driver
 @pytest.mark.parametrize(
     "promise",

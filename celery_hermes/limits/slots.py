@@ -33,6 +33,14 @@ class Holder(NamedTuple):
     since: float
 
 
+class Kept(NamedTuple):
+    """A slot that is kept for a woken message."""
+
+    order: float
+    until: float
+    queue: str = ""
+
+
 class SlotKey(NamedTuple):
     """One key of one Concurrency, as this worker's app declares it."""
 
@@ -52,18 +60,27 @@ class Slots:
     key: str = ""
     limit: int = 0
     holders: list[Holder] = field(default_factory=list)
-    #: For each slot that is kept for a woken message: its order, and until when.
-    kept: list[tuple[float, float]] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
     #: The queues that may have a line for this key, each with the rule under which messages joined it.
     queues: dict[str, str] = field(default_factory=dict)
+    #: The queues whose woken message did not come, each with the time at which one was last woken there.
+    #: They may be paused or have no worker, so the other queues do not wait for them.
+    absent: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str | None) -> "Slots":
         if text is None:
             return cls()
         fields = json.loads(text)
-        holders = [Holder(*each) for each in fields["holders"]]
-        return cls(fields["name"], fields["key"], fields["limit"], holders, fields["kept"], fields["queues"])
+        return cls(
+            fields["name"],
+            fields["key"],
+            fields["limit"],
+            [Holder(*each) for each in fields["holders"]],
+            [Kept(*each) for each in fields["kept"]],
+            fields["queues"],
+            fields.get("absent", {}),
+        )
 
     def to_text(self) -> str | None:
         """None once there is nothing to remember."""
@@ -72,6 +89,14 @@ class Slots:
     @property
     def free(self) -> int:
         return self.limit - len(self.holders) - len(self.kept)
+
+    def end_kept(self, now: float) -> None:
+        """Free the slots whose messages have not come in time."""
+        lapsed = [each for each in self.kept if not now < each.until <= now + 2 * _KEPT_SECONDS]
+        self.kept = [each for each in self.kept if each not in lapsed]
+        for each in lapsed:
+            if each.queue in self.queues and len(self.queues) > 1:
+                self.absent[each.queue] = each.until - _KEPT_SECONDS
 
 
 class SlotTable:
@@ -93,9 +118,10 @@ class SlotTable:
         def change(slots: Slots) -> bool:
             if any(each.mark == holder.mark for each in slots.holders):
                 return True
+            slots.absent.pop(holder.queue, None)
             if checks_holders:
                 slots.holders = self.live_holders(slots)
-            kept_for_it = [each for each in slots.kept if order <= each[0] + _SAME_ORDER][:1]
+            kept_for_it = [each for each in slots.kept if order <= each.order + _SAME_ORDER][:1]
             slots.kept = [each for each in slots.kept if not any(each is own for own in kept_for_it)]
             if slots.free > 0 and (
                 kept_for_it or order <= self._first(slot_key, slots, order)[0] + _SAME_ORDER
@@ -115,7 +141,9 @@ class SlotTable:
 
         def change(slots: Slots) -> None:
             if not any(each.mark == mark for each in slots.holders):
-                slots.kept = [each for each in slots.kept if abs(each[0] - order) > _SAME_ORDER or waits_in]
+                slots.kept = [
+                    each for each in slots.kept if abs(each.order - order) > _SAME_ORDER or waits_in
+                ]
             slots.holders = [each for each in slots.holders if each.mark != mark]
             if waits_in:
                 slots.queues[waits_in] = slot_key.rule
@@ -123,12 +151,25 @@ class SlotTable:
         self.wake(slot_key, change)
 
     def tidy(self, slot_key: SlotKey) -> None:
-        """Drop the holders whose claims have gone, and wake whoever is next."""
+        """Drop the holders whose claims have gone, and wake whoever is next.
+
+        Now and then it wakes a message of an absent queue too, with no slot kept: the last one may only have
+        been cancelled.
+        """
+        tried: list[str] = []
 
         def change(slots: Slots) -> None:
             slots.holders = self.live_holders(slots)
+            now = self._records.now() if slots.absent else 0.0
+            tried[:] = [queue for queue, at in slots.absent.items() if abs(now - at) >= _KEPT_SECONDS]
+            for queue in tried:
+                slots.absent[queue] = now
+                if self._lines.first(queue, slot_key.line) is None:
+                    del slots.absent[queue]
 
         self.wake(slot_key, change)
+        for queue in tried:
+            self._lines.unblock(queue, slot_key.line)
 
     def wake(self, slot_key: SlotKey, first_change: Callable[[Slots], None] | None = None) -> None:
         """Keep each free slot for the first message that waits, and make that message ready."""
@@ -140,12 +181,12 @@ class SlotTable:
                 return None
             order, queue = self._first(slot_key, slots, 0.0)
             if queue is None:
-                if not (slots.holders or slots.kept):
+                if not (slots.holders or slots.kept or slots.absent):
                     slots.queues = {}
-            elif any(abs(each[0] - order) <= _SAME_ORDER for each in slots.kept):
+            elif any(abs(each.order - order) <= _SAME_ORDER for each in slots.kept):
                 return None  # Another worker is waking this message, and will look again afterwards.
             else:
-                slots.kept.append((order, self._records.now() + _KEPT_SECONDS))
+                slots.kept.append(Kept(order, self._records.now() + _KEPT_SECONDS, queue))
             return queue
 
         while True:
@@ -161,7 +202,8 @@ class SlotTable:
         self._change(slot_key, lambda slots: slots.queues.update({queue: slot_key.rule}))
 
     def _first(self, slot_key: SlotKey, slots: Slots, default: float) -> tuple[float, str | None]:
-        heads = ((self._lines.first(queue, slot_key.line), queue) for queue in slots.queues)
+        present = (queue for queue in slots.queues if queue not in slots.absent)
+        heads = ((self._lines.first(queue, slot_key.line), queue) for queue in present)
         return min(((order, queue) for order, queue in heads if order is not None), default=(default, None))
 
     def _change(self, slot_key: SlotKey, change: Callable[[Slots], T]) -> tuple[T, Slots]:
@@ -171,8 +213,7 @@ class SlotTable:
                 Slots.parse(old), name=slot_key.name, key=slot_key.key[:_LONGEST_SHOWN], limit=slot_key.limit
             )
             if slots.kept:
-                now = self._records.now()
-                slots.kept = [each for each in slots.kept if now < each[1] <= now + 2 * _KEPT_SECONDS]
+                slots.end_kept(self._records.now())
             result, new = change(slots), slots.to_text()
             if new == old or self._records.swap(TABLE, slot_key.line, old, new):
                 return result, slots

@@ -11,6 +11,7 @@ from kombu_hermes import Message
 from tests.cli.test_doctor import findings
 from tests.store_fixtures import each_backend
 from tests.store_fixtures.redis import RedisServer
+from tests.support.small_disk import SmallDisk
 from tests.support.waiting import wait_until
 
 
@@ -42,6 +43,24 @@ def test_health_needs_a_worker_for_each_queue_and_no_long_wait(queues):
     assert set(queues.store.queues()) <= {"high", "normal"}
 
 
+def test_doctor_strict_fails_for_a_wedged_worker(disk, monkeypatch):
+    monkeypatch.setattr("celery_hermes.operations.health._SECOND_LOOK_SECONDS", 0)
+    disk.put(age=30)
+    now = time.time()
+    report = WorkerReport("w1@host", 41, ["normal"], 1, 0, [], now - 60, now - 60, False, False, now)
+    write_report(disk.store.records, "key", report)
+    assert "w1@host is stuck" in findings(disk.run("doctor", "--json", "--strict", status=1), "workers")[0]
+
+
+def test_stats_reach_back_as_far_as_they_are_told(disk):
+    counters = CounterWriter(bool)
+    for minutes_ago in (6 * 24 * 60, 90, 30, 0):
+        counters.add(time.time() - 60 * minutes_ago, {"job": {"done": 1}})
+        counters.write(disk.store.records)
+    periods = (["--since=5m"], [], ["--since=2h"], ["--since=7d"])
+    assert [disk.run("stats", "--json", *each).json[0]["done"] for each in periods] == [1, 2, 3, 4]
+
+
 def test_health_fails_for_a_full_or_dead_store(queues_at, tmp_path):
     with RedisServer(tmp_path / "redis") as server:
         queues = queues_at(server.url())
@@ -51,6 +70,15 @@ def test_health_fails_for_a_full_or_dead_store(queues_at, tmp_path):
             client.config_set("maxmemory", 1)
         assert findings(queues.run("health", "--json", status=1), "store")[0].startswith("problem")
     assert "Cannot reach Redis" in queues.run("health", status=1).out
+
+
+def test_health_fails_for_a_full_disk(queues_at, tmp_path):
+    with SmallDisk(tmp_path / "small") as small:
+        queues = queues_at(f"hermes://{small.path}/queues")
+        register(queues, "normal")
+        queues.run("health")
+        small.fill()
+        assert findings(queues.run("health", "--json", status=1), "store")[0].startswith("problem")
 
 
 @each_backend(only={"sqs"})
@@ -140,6 +168,9 @@ def test_an_app_that_only_wants_a_broker_sees_no_trace_of_php(cli, queues_at, ur
     for command in (["status"], ["doctor"], ["types"], ["show"], ["pause", "--all"]):
         result = cli(app, *command)
         printed += result.out + result.err
+    for command in ("failures", "stats", "limits", "recurring", "workers list", "health"):
+        result = cli(app, *command.split(), status=int(command == "health"))
+        printed += result.out + result.err
     assert [word for word in ("PHP", "Python", "priorities", "Priority", "Hermes(") if word in printed] == []
     assert [row["queue"] for row in cli(app, "status", "--json").json] == ["celery", "other"]
     queues_at(url).put(queue="hermes")
@@ -164,6 +195,7 @@ def test_blocked_messages_are_seen_cancelled_and_moved(queues):
         'hermes_queue_messages{queue="normal",state="blocked"} 2' in queues.run("status", "--prometheus").out
     )
     assert queues.run("types", "--json").json[0]["blocked"] == 2
+    assert sorted(row["id"] for row in queues.run("list", "--state=blocked", "--json").json) == ["one", "two"]
     assert queues.run("show", "one", "--json").json[0]["state"] == "blocked"
     assert queues.run("cancel", "--id", "one", "--state", "blocked", "--yes", "--json").json["done"] == 1
     queues.run("move", "-Q", "normal", "--to-queue", "high", "--yes")

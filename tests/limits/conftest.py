@@ -3,6 +3,8 @@ import textwrap
 
 import pytest
 
+from tests.cli.conftest import cli  # noqa: F401
+
 PRELUDE = """
 from celery_hermes import Concurrency, Hermes, LimitedTask, Rate, Unique
 

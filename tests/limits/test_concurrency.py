@@ -166,6 +166,55 @@ def test_failure_revoke_expiry_and_cancel_each_let_the_next_one_run(project, wri
     assert project.wait_for_notes(4) == ["fails", "retries", "last", "retries"]
 
 
+@each_backend("lines", only=("disk", "redis", "laravel"), quick=("laravel",))
+def test_a_purge_takes_the_line_and_leaves_the_holder_its_slot(project, write_app, broker, cli, url):
+    write_app(SYNC.format(limit=1))
+    client = project.client()
+    project.worker(pool="threads")
+    holder = client.send_task("sync", ["a", 0, "go"])
+    project.wait_for_notes(1)
+    for number in range(1, 4):
+        client.send_task("sync", ["a", number])
+    wait_for_blocked(project, broker, 3)
+    assert cli(url, "limits").out.split("\n")[1].split()[:7] == ["sync", "a", "1", "of", "1", "3", holder.id]
+    assert client.control.purge() == 3
+    client.send_task("sync", ["a", 4])
+    wait_for_blocked(project, broker, 1)
+    project.open_gate("go")
+    project.wait_until(lambda: len(project.notes()) == 4 and not broker.records.all("slots"))
+    assert started(project, "a") == [0, 4]
+
+
+@on_disk
+def test_a_task_with_no_limits_touches_none_of_their_records(project, write_app):
+    spy = """
+import threading
+from kombu_hermes.stores.filesystem.records import FileRecords
+
+def spying(method):
+    def call(self, table, *args):
+        if table in ("slots", "rates", "turns", "places", "unique"):
+            if threading.current_thread() is threading.main_thread():
+                note(table)
+        return method(self, table, *args)
+    return call
+
+for name in ("get", "set", "swap", "delete", "all"):
+    setattr(FileRecords, name, spying(getattr(FileRecords, name)))
+
+@app.task(name="plain")
+def plain():
+    note("plain")
+"""
+    write_app(SYNC.format(limit=1) + spy)
+    client = project.client()
+    for name, args in [("plain", []), ("plain", []), ("plain", []), ("sync", ["a"])]:
+        client.send_task(name, args)
+    project.worker("--prefetch-multiplier=1", concurrency=1)
+    project.wait_until(lambda: "slots" in project.notes())
+    assert project.notes()[:3] == ["plain"] * 3
+
+
 @on_disk
 def test_any_text_is_a_key_and_a_key_that_cannot_be_computed_fails_its_message(project, write_app, broker):
     write_app("""

@@ -5,6 +5,7 @@ from celery_hermes import Concurrency, Hermes, LimitedTask, Rate, Unique
 from celery_hermes.limits import keys
 from celery_hermes.limits.declared import DeclaredLimits
 from kombu_hermes import ConfigurationError, SerializeError
+from tests.store_fixtures import each_backend
 
 
 def seven():
@@ -59,17 +60,29 @@ def test_protocol_1_is_refused_where_it_hides_the_tasks_name(app):
         DeclaredLimits(app)
 
 
-def test_a_worker_on_another_transport_refuses_to_start(project):
-    source = """
+@pytest.mark.parametrize(
+    ("base", "cause"),
+    [("LimitedTask", "which memory:// cannot keep"), (None, "so it needs base=LimitedTask")],
+)
+def test_a_worker_on_another_transport_or_without_the_base_class_refuses_to_start(project, base, cause):
+    source = f"""
         from celery_hermes import LimitedTask, Rate
 
-        @app.task(name="t", base=LimitedTask, limits=[Rate(1)])
+        @app.task(name="t", base={base}, limits=[Rate(1)])
         def t(): ...
     """
     project.write_app(source, "memory://")
     done = project.celery("-A", "app", "worker", "-P", "solo")
     assert done.returncode == 1
-    assert "'t' has limits, which memory:// cannot keep" in done.stderr
+    assert f"'t' has limits, {cause}" in done.stderr
+
+
+@each_backend(only=("sqs", "amqp", "kafka"), quick=("sqs",))
+def test_a_handlers_limits_are_refused_where_our_store_has_no_lines(app, url):
+    app.conf.broker_url = url
+    Hermes(app).handler("t", limits=[Concurrency(1)])(print)
+    with pytest.raises(ConfigurationError, match=r"hermes-\w+:// cannot keep"):
+        DeclaredLimits(app)
 
 
 def test_limits_do_nothing_in_eager_mode(app):
@@ -77,6 +90,15 @@ def test_limits_do_nothing_in_eager_mode(app):
     limits = [Concurrency(1), Rate("1/h"), Unique()]
     task = app.task(shared=False, base=LimitedTask, limits=limits)(seven)
     assert [task.delay().get(), task.delay().get()] == [7, 7]
+    hermes, seen = Hermes(app), []
+    hermes.handler("t", limits=limits)(seen.append)
+    assert hermes.emit("t").id != hermes.emit("t").id and len(seen) == 2
+
+
+def test_a_unique_key_that_cannot_be_computed_is_the_senders_error(app):
+    task = app.task(shared=False, base=LimitedTask, limits=[Unique(key="{report}")])(seven)
+    with pytest.raises(SerializeError, match="KeyError: 'report'"):
+        task.delay()
 
 
 @pytest.mark.parametrize("key", [None, "{customer}:{plan}", lambda plan, customer: (customer, plan)])

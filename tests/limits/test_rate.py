@@ -2,6 +2,8 @@ import itertools
 import math
 import time
 
+import pytest
+
 from celery_hermes.limits import turns
 from kombu_hermes.stores.values import State
 from tests.store_fixtures import each_backend
@@ -47,6 +49,40 @@ def test_each_waits_in_the_store_for_its_own_turn_through_a_restart(project, wri
     project.wait_until(lambda: broker.store.counts("celery").delayed == 4)
     dues = sorted(each.due for each in broker.browser.scan("celery", State.DELAYED))
     assert [round(b - a, -1) for a, b in itertools.pairwise([project.notes()[0][1], *dues])] == [3600] * 4
+
+
+@on_disk
+def test_a_quiet_time_saves_up_no_turns_and_each_message_is_put_off_once(broker, monkeypatch):
+    records, pace, clock = broker.records, turns.Pace("key", 0.1), [1000.0]
+    monkeypatch.setattr(records, "now", lambda: clock[0])
+
+    def arrive(id):
+        return turns.wait_until(records, [pace], str(id), math.inf, lambda: 20)
+
+    for start in (1000, 5000):
+        clock[0] = start
+        first, *booked = map(arrive, range(20))
+        assert first is None and booked == pytest.approx([start + id / 10 for id in range(1, 20)])
+        for id, turn in enumerate(booked, 1):
+            clock[0] = turn + 0.01
+            assert arrive(id) is None
+
+
+@on_disk
+def test_a_task_and_a_handler_share_a_rate_by_name(project, write_app, broker):
+    write_app("""
+        @limited(Rate("1/h", name="billing"), name="task")
+        def task():
+            note("task")
+
+        Hermes(app).handler("handler", limits=[Rate("1/h", name="billing")])(lambda message: note("handler"))
+    """)
+    client = project.client()
+    for name in ("task", "handler"):
+        client.send_task(name)
+    project.worker()
+    project.wait_until(lambda: counts_of(broker) == (0, 1, 0))
+    assert project.notes() == ["task"]
 
 
 @on_disk

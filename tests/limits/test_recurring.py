@@ -1,4 +1,5 @@
 import itertools
+import re
 import sys
 import time
 from datetime import datetime
@@ -64,6 +65,22 @@ def test_after_an_outage_one_recent_tick_is_made_up(disk_url, open_broker, minut
     assert len(sent(broker)) == made_up
 
 
+@each_backend("lines")
+def test_an_entry_is_read_with_its_arguments_its_options_and_the_apps_time_zone(url, broker, cli):
+    local = datetime.fromtimestamp(time.time() - 120, ZoneInfo("Asia/Kathmandu"))
+    entry = {"task": "tick", "args": [1], "kwargs": {"n": 2}, "options": {"queue": "private"}}
+    broker.records.set(TABLE, "daily", EntryProgress("tick", "", time.time() - 86400).to_text())
+    with Celery(broker=url, set_as_current=False) as app:
+        app.conf.timezone = "Asia/Kathmandu"
+        app.conf.beat_schedule = {"daily": entry | {"schedule": crontab(local.minute, local.hour)}}
+        HermesScheduler(app).tick()
+        close_pools(app)
+        last, following = re.findall(r"[\d-]+ [\d:]+ \w+ \((.*?)\)", cli(app, "recurring").out)[-2:]
+    [stored] = broker.browser.scan("private", State.READY)
+    assert broker.unpack(stored).message.payload == {"args": [1], "kwargs": {"n": 2}}
+    assert last.endswith(" ago") and following.startswith("in 23h 5")
+
+
 @pytest.mark.parametrize(
     "first_day", [datetime(2026, 3, 27, tzinfo=ZONE), datetime(2026, 10, 23, tzinfo=ZONE)]
 )
@@ -94,6 +111,22 @@ def test_a_newcomer_skips_no_tick_that_a_live_scheduler_still_owes(disk_url, ope
             scheduler.tick()
         close_pools(app)
     assert tick_id("app", "often", first) in [each.id for each in sent(broker)]
+
+
+@each_backend("lines")
+@pytest.mark.parametrize("was_stored", [False, True])
+def test_the_tick_of_a_scheduler_that_died_while_sending_it_is_queued_once(url, broker, was_stored):
+    tick = float(int(time.time()) // 86400 * 86400)
+    taken = EntryProgress("tick", "", tick - 86400, sending=tick, sending_until=time.time() - 1)
+    broker.records.set(TABLE, "often", taken.to_text())
+    with Celery("app", broker=url, set_as_current=False) as app:
+        app.conf.beat_schedule = {"often": {"task": "tick", "schedule": 86400}}
+        if was_stored:
+            app.send_task("tick", task_id=tick_id("app", "often", tick))
+        HermesScheduler(app).tick()
+        close_pools(app)
+    assert [each.id for each in sent(broker)] == [tick_id("app", "often", tick)]
+    assert progress_of(broker).last_run == tick
 
 
 def test_after_a_short_outage_one_tick_is_made_up_too(disk_url, open_broker):

@@ -106,6 +106,26 @@ def test_a_retry_a_canvas_and_a_replay_are_never_duplicates(project, write_app, 
 
 
 @on_disk
+def test_a_chords_body_and_a_replay_run_though_a_newer_call_has_the_key(
+    project, write_app, run, cli, url, broker
+):
+    write_app(source(), result_backend=url)
+    project.worker()
+    run("""
+        from celery import chord
+        rebuild.delay("sales", "fail").get(20, propagate=False)
+        newer = rebuild.apply_async(["sales"], countdown=3600).id
+        chord([rebuild.si("sales")] * 2, rebuild.si("sales")).delay().get(20)
+        assert rebuild.s("sales").delay().id == newer
+    """)
+    cli(url, "replay", "--yes")
+    notes = project.wait_for_notes(5)
+    assert notes[0] == notes[4]
+    project.wait_until(lambda: broker.store.counts("celery").failed == 1)
+    assert len(broker.records.all("unique")) == 1
+
+
+@on_disk
 @pytest.mark.parametrize(("until", "runs"), [pytest.param("end", 1, marks=pytest.mark.long), ("start", 2)])
 def test_until_start_lets_one_wait_while_one_runs(project, write_app, run, broker, until, runs):
     write_app(source(until, "[Concurrency(1)]"))
@@ -119,7 +139,7 @@ def test_until_start_lets_one_wait_while_one_runs(project, write_app, run, broke
     assert len(set(ids)) == runs
 
 
-@on_disk
+@each_backend("lines", only=("disk", "redis", "laravel"), quick=("disk",))
 def test_a_handlers_duplicate_is_told_by_its_whole_payload(project, write_app, run, broker):
     write_app("""
         hermes = Hermes(app)

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import time
 
 import pytest
 from celery import Celery
@@ -84,6 +85,7 @@ def test_a_worker_shows_what_it_runs_counts_its_endings_and_leaves(project, url)
     worker = project.worker(pool="prefork")
     slow = site.emit("slow")
     row = site.worker_in("busy")
+    assert slow.created - 1 < row["running"][0]["since"] < row["last_seen"] + 1 < time.time() + 2
     assert (row["name"], row["pid"], row["processes"], row["busy"]) == (worker.name, worker.pid, 2, 1)
     assert sorted(row["queues"]) == ["celery", "hermes"]
     assert [(each["id"], each["type"], each["queue"]) for each in row["running"]] == [
@@ -107,7 +109,33 @@ def test_a_worker_shows_what_it_runs_counts_its_endings_and_leaves(project, url)
         "broken": [0, 1, 1, 0],
         "theirs": [0, 0, 0, 1],
     }
-    assert rows["slow"]["mean_run_seconds"] > 0 <= rows["slow"]["mean_wait_seconds"]
+    assert rows["slow"]["mean_run_seconds"] > 0
+
+
+def test_plain_tasks_are_counted_with_their_times_and_a_replay_can_give_back_their_retries(project, disk):
+    source = """
+        @app.task(name="flaky", bind=True, max_retries=2)
+        def flaky(self):
+            note(self.request.retries)
+            raise self.retry(exc=OSError("full"), countdown=0)
+
+        @app.task(name="nap")
+        def nap():
+            time.sleep(0.2)
+    """
+    project.write_app(source, disk.url)
+    disk.put(queue="celery", type="nap", age=600)
+    project.client().send_task("flaky")
+    worker = project.worker()
+    for runs, flags in ((3, []), (4, ["--reset-retries"])):
+        project.wait_for_notes(runs)
+        project.wait_until(lambda: disk.counts_of("celery") == (0, 0, 0, 1))
+        disk.run("replay", "--yes", *flags)
+    assert project.wait_for_notes(7) == [0, 1, 2, 2, 0, 1, 2]
+    worker.stop()
+    flaky, nap = disk.run("stats", "--since", "5m", "--json").json
+    assert (flaky["type"], flaky["done"], flaky["failed"], flaky["retried"]) == ("flaky", 0, 3, 4)
+    assert nap["done"] == 1 and 0.2 <= nap["mean_run_seconds"] < 600 <= nap["mean_wait_seconds"] < 900
 
 
 @pytest.mark.parametrize("pool", ["solo", pytest.param("gevent", marks=pytest.mark.long)])

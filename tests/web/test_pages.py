@@ -1,6 +1,8 @@
 """What each page says, on each transport, and when the store is empty, full or down."""
 
+import re
 import threading
+import time
 
 import flask
 import pytest
@@ -8,8 +10,13 @@ from celery import Celery
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from celery_hermes import Hermes
+from celery_hermes.beat.progress import EntryProgress
+from celery_hermes.limits.slots import Holder, SlotKey, SlotTable
+from celery_hermes.monitoring.counters import CounterWriter
+from celery_hermes.monitoring.registry import WorkerReport, write_report
 from celery_hermes.web import create_app, scans
 from celery_hermes.web.views import types
+from kombu_hermes import Message
 from kombu_hermes.stores.filesystem import files
 from kombu_hermes.stores.values import Failure
 from tests.store_fixtures import each_backend
@@ -27,6 +34,8 @@ def test_every_page_works_or_says_what_the_transport_cannot_do(queues, backend, 
     assert "normal" in pages["/"]
     assert ("cannot show a message without taking it" in pages["/messages"]) != backend.has("browser")
     assert ("cannot keep limits" in pages["/limits"]) != backend.has("lines")
+    for url in ("/", "/workers", "/recurring", "/types"):
+        assert ("no place for" in pages[url]) != backend.has("records"), url
     assert ("Pause" in pages["/"]) == backend.has("records")
     assert 'hermes_queue_messages{queue="normal",state="ready"}' in visitor.get("/metrics").html
 
@@ -38,10 +47,10 @@ def test_empty_pages_tell_a_newcomer_what_to_do_and_nothing_of_php(disk_url, dir
         "add.delay",
         "Nothing has failed",
         "apply_async",
-        "worker",
+        "Start one with celery -A app worker",
         "Concurrency",
         "beat_schedule",
-        "Types",
+        "Define a task with",
     ]
     for url, hint in zip(PAGES, hints, strict=True):
         text = visitor.get(url).text
@@ -57,6 +66,54 @@ def test_trouble_stands_out_on_the_overview_and_fails_the_probe(disk, visit):
     response = visitor.client.get("/health", headers=BEARER)
     assert response.status_code == 503
     assert "workers" in {each["check"] for each in response.json if each["level"] == "problem"}
+
+
+def test_the_overview_has_each_queues_counts_the_chart_and_the_doctors_advice(disk, visit):
+    app, counters = disk.app(), CounterWriter(bool)
+
+    @app.task(name="job", shared=False)
+    def job(): ...
+
+    disk.one_in_each_state()
+    for _ in range(2):
+        disk.put(delay=3600)
+    counters.add(time.time(), {"job": {"done": 7, "failed": 5}})
+    counters.write(disk.store.records)
+    visitor = visit(app)
+    page = visitor.get("/")
+    assert re.search(r"normal priority 100 1 2m( \d+s)? 3 1 1 Pause", page.text), page.text
+    assert "In the last hour, 7 done and 5 failed" in page.html
+    assert "Start one: celery -A app worker" in page.text and "set task_acks_late = True" in page.text
+    assert 'hermes_workers{state="idle"} 0' in visitor.get("/metrics").html
+
+
+def test_a_message_has_its_times_retries_reason_and_result(disk, visit):
+    app = disk.app()
+    app.conf.result_backend = disk.url.partition("?")[0]
+    app.backend.store_result("one", {"rows": 12, "token": "hunter2"}, "SUCCESS")
+    message = Message("job", {"city": "Brno"}, "one", time.time() - 7200, retries=3)
+    disk.store.put_failed("normal", disk.broker.pack("normal", message), Failure("OSError: full"))
+    visitor = visit(app)
+    text = visitor.get(visitor.get("/messages").link("job")).text
+    for fact in ("Brno", "Created 2h", "Retries 3", "OSError: full", "Result SUCCESS", '"rows": 12'):
+        assert fact in text
+    assert "hunter2" not in text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *{"queue": "high", "state": "delayed", "type": "ma*", "id": "m2", "where": "user=7"}.items(),
+        *{"older_than": "1h", "newer_than": "1h", "reason": "full", "failed_since": "5m"}.items(),
+    ],
+)
+def test_a_filter_in_the_address_picks_what_the_commands_option_does(disk, visit, name, value):
+    disk.put("m1", "high", "mail", {"user": 7}, age=7200)
+    disk.put("m2", delay=3600)
+    disk.put("m3", failure="OSError: full")
+    listed = {row["id"] for row in disk.run("list", "--json", f"--{name.replace('_', '-')}", value).json}
+    text = visit(disk.app()).get(f"/messages?{name}={value}").text
+    assert 0 < len(listed) < 3 and set(re.findall(r"\bm\d\b", text)) == listed
 
 
 def test_filters_stay_in_the_address_from_page_to_page(disk, visit):
@@ -159,6 +216,40 @@ def test_types_tell_what_python_handles_from_what_php_gets(disk, visit):
     disk.put(type="theirs")
     text = visit(app).get("/types").text
     assert "ours Python 0" in text and "theirs PHP 1" in text
+
+
+def test_types_give_the_shares_of_a_migration(disk, visit):
+    app, counters = disk.app(), CounterWriter(bool)
+    hermes = Hermes(app, forward_to="php")
+    hermes.handler("ours")(print)
+    hermes.handler("trial", shadow=True)(print)
+    counts = {"ours": {"done": 5}, "trial": {"forwarded": 3, "shadow_done": 3}, "theirs": {"forwarded": 2}}
+    counters.add(time.time(), counts)
+    counters.write(disk.store.records)
+    text = visit(app).get("/types").text
+    assert "Python handled 50% in the last hour 5 in Python 3 in PHP, shadowed 2 in PHP alone" in text
+    for row in ("ours Python 0 5 0 0 0 0", "trial PHP, shadowed 0 0 0 0 3 3", "theirs PHP 0 0 0 0 2 0"):
+        assert row in text
+
+
+def test_ids_keys_queues_and_names_stay_text(disk, visit):
+    markup, records, now = '"><b id=planted>', disk.store.records, time.time()
+    disk.put(markup, markup, failure="It broke")
+    disk.put(markup, markup)
+    [claim] = disk.store.claim([markup], 1, fresh=True)
+    holder = Holder(markup, disk.store.lines.mark(claim), markup, markup, now)
+    SlotTable(records, disk.store.lines).take(
+        SlotKey("a" * 32, markup, markup, 1, ""), holder, now, checks_holders=False
+    )
+    task = {"id": markup, "type": markup, "queue": markup, "since": now}
+    write_report(records, "key", WorkerReport(markup, 1, [markup], 1, 1, [task], now, now, False, False, now))
+    records.set("recurring", markup, EntryProgress(markup, markup, now, now - 7200, now + 3700).to_text())
+    visitor = visit(disk.app())
+    message = visitor.get("/messages?state=failed").link("job")
+    for url in [*(each for each in PAGES if each != "/types"), message, "/discard"]:
+        page = visitor.get(url)
+        assert markup in page.text and "<b id=planted" not in page.html, url
+    assert re.search(r"2h.* ago .*in 1h", visitor.get("/recurring").text)
 
 
 def test_it_can_be_mounted_under_a_prefix(disk):

@@ -1,0 +1,1 @@
+from tests.cli.conftest import cli, disk, queues_at  # noqa: F401

@@ -159,15 +159,16 @@ class _SlicedScan:
     def __init__(self, start: Callable[[], Iterator[None]], rest_seconds: float) -> None:
         self._start = start
         self._rest_seconds = rest_seconds
-        self._steps: Iterator[None] = iter(())
+        self._steps: Iterator[None] | None = None
         self._start_at = -math.inf
 
     def advance(self) -> None:
         started = time.monotonic()
-        if started >= self._start_at:
-            self._steps = self._start()
-            self._start_at = started + self._rest_seconds
-        for _ in itertools.islice(self._steps, _SCAN_SLICE):
-            self._start_at = started + self._rest_seconds
-            if time.monotonic() > started + TICK_SECONDS / 4:
+        if self._steps is None:
+            if started < self._start_at:
                 return
+            self._steps = self._start()
+        for count, _ in enumerate(self._steps, 1):
+            if count == _SCAN_SLICE or time.monotonic() > started + TICK_SECONDS / 4:
+                return
+        self._steps, self._start_at = None, started + self._rest_seconds

@@ -5,6 +5,8 @@ import os
 import time
 from pathlib import Path
 
+import celery
+
 from kombu_hermes.broker import Broker
 from kombu_hermes.stores.filesystem.files import STALE_SECONDS
 from kombu_hermes.stores.values import Item, State
@@ -113,6 +115,8 @@ class Redis(Target):
         self.server = self.enter_context(RedisServer(path / "redis", *settings))
         self.php = Php(self.server.url(), **OPTIONS).command
         self.open(self.server.url(), self.server.url("redis", db=1))
+        if celery.VERSION[:2] < (5, 7):  # Its Redis backend keeps a chord only as long as a result.
+            self.conf["result_expires"] = self.conf["result_chord_expires"]
 
     def fill(self, inodes):
         with self.server.client() as client:

@@ -18,6 +18,8 @@ class MariaDb:
         self._path = path
         self._process = None
         self._options = ["--no-defaults", f"--datadir={path / 'data'}", f"--user={getpass.getuser()}", *SMALL]
+        # A server that starts deletes the temporary tables in its directory, whoever made them.
+        self._options.append(f"--tmpdir={path}")
         install = ["mariadb-install-db", *self._options, "--auth-root-authentication-method=normal"]
         subprocess.run([*install, "--skip-test-db", "--skip-name-resolve"], check=True, capture_output=True)
 

@@ -16,7 +16,8 @@ def tls_server(tmp_path):
     def start(*settings):
         servers.append(RedisServer(tmp_path, *settings).start())
 
-    yield start_with_tls(start, tmp_path, "--tls-auth-clients", "yes")
+    # In TLS 1.3 a client's certificate is refused after the handshake, so the close can hide the reason.
+    yield start_with_tls(start, tmp_path, "--tls-auth-clients", "yes", "--tls-protocols", "TLSv1.2")
     servers[0].kill()
 
 
@@ -37,6 +38,6 @@ def test_a_refused_handshake_is_no_outage(open_broker, tls_server, monkeypatch, 
     for name, value in (aws_environment(port) | {"AWS_MAX_ATTEMPTS": "1"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("kombu_hermes.stores.kafka.producer.TIMEOUT_SECONDS", 1)
-    with pytest.raises(StoreError, match="certificate") as caught:
+    with pytest.raises(StoreError, match=r"certificate|handshake failure") as caught:
         open_broker(url.format(port=port, certificate=certificate), **options).store.connect()
     assert not isinstance(caught.value, StoreUnavailable)

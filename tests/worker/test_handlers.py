@@ -127,10 +127,13 @@ def test_time_limits_count_as_failures_and_crashes_end_at_max_deliveries(project
         worker_lost_wait=0.1,
     )
     queues.emit("hangs")
+    worker = project.worker(pool="prefork")
+    project.wait_until(lambda: queues.counts_of() == (0, 0, 0, 1))
+    # When two processes die together, Celery's pool may run a task again without saying so.
+    project.wait_until(lambda: worker.log.count("exited with") == 2)
     queues.emit("crashes", priority=110)
-    project.worker(pool="prefork")
 
-    project.wait_until(lambda: queues.counts_of() == queues.counts_of("high") == (0, 0, 0, 1), 60)
+    project.wait_until(lambda: queues.counts_of("high") == (0, 0, 0, 1), 60)
 
     assert sorted(project.notes()) == ["crashes", "crashes", "hangs 0", "hangs 1"]
     assert "TimeLimitExceeded" in queues.failed()[0].failure.reason

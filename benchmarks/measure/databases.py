@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from benchmarks.measure.meters import Invalid, wait_until
 
 _SOCKET = ".s.PGSQL.5432"
+_LONGEST_SOCKET_PATH = 107
 
 
 @contextlib.contextmanager
@@ -23,6 +24,8 @@ def database(url: str, directory: Path) -> Iterator[sa.Connection]:
     engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
     with contextlib.ExitStack() as stack:
         if engine.name != "sqlite":
+            if len(os.fsencode(directory / _SOCKET)) > _LONGEST_SOCKET_PATH:
+                raise Invalid(f"{directory} is too long a path for a socket. Give a shorter --directory")
             server = _mariadb(directory) if engine.name == "mysql" else _postgres(directory, stack)
             stack.enter_context(server)
             stack.callback(server.send_signal, signal.SIGKILL if engine.name == "mysql" else signal.SIGQUIT)

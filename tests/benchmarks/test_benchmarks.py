@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,6 +11,7 @@ import pytest
 
 from benchmarks import plan, rst, tables
 from benchmarks.contenders import CONTENDERS
+from benchmarks.measure.databases import database
 from benchmarks.measure.meters import Invalid
 from benchmarks.measure.tally import Tally
 from benchmarks.results import Outcome, Results
@@ -129,14 +132,24 @@ def test_the_chart_is_drawn_from_saved_results(tmp_path):
 def test_a_quick_run_measures_every_scenario_on_every_broker(tmp_path, monkeypatch):
     require("redis-server")
     monkeypatch.setenv("CELERY_BROKER_URL", f"hermes://{tmp_path}/the-users-own")
-    done = benchmark(*SCENARIOS, "--quick", "--directory", tmp_path, "--save", tmp_path / "results.json")
+    with tempfile.TemporaryDirectory() as short:  # The databases' sockets need a short path.
+        done = benchmark(*SCENARIOS, "--quick", "--directory", short, "--save", tmp_path / "results.json")
+        assert os.listdir(short) == []
     assert done.returncode == 0, done.stderr
     outcomes = json.loads((tmp_path / "results.json").read_text())["outcomes"]
     assert {(each["scenario"], each["broker"]) for each in outcomes if each["figures"]} == {
         (scenario.name, broker)
         for scenario in SCENARIOS.values()
         for broker in scenario.brokers
-        if CONTENDERS[broker].is_installed and not scenario.on_request
+        if CONTENDERS[broker].is_installed
     }
     assert "Verdict" in done.stdout and "not compared" not in done.stdout
     assert [each.name for each in tmp_path.iterdir()] == ["results.json"]
+
+
+def test_a_directory_too_deep_for_a_databases_socket_is_refused_at_once(tmp_path):
+    with (
+        pytest.raises(Invalid, match="shorter --directory"),
+        database("mysql+pymysql://", tmp_path / ("x" * 100)),
+    ):
+        pytest.fail("It started")

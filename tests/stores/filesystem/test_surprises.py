@@ -105,11 +105,12 @@ def test_after_a_message_that_sent_no_event_the_next_is_looked_for_sooner(connec
     broker.store.watch("normal")
     assert broker.store.claim(["normal"], 1) == []
     put(broker, "normal", 0)
+    assert consume(broker, ["normal"], 1) == [0]
     monkeypatch.setattr(watcher.Watcher, "_next_round", lambda self: time.monotonic() + 1000)
-    for number in range(3):
-        assert consume(broker, ["normal"], 1) == [number]
+    for number in range(1, 5):
         assert broker.store.claim(["normal"], 1) == []
-        put(broker, "normal", number + 1)
+        put(broker, "normal", number)
+        assert consume(broker, ["normal"], 1) == [number]
 
 
 @pytest.mark.parametrize("queue", ["normal", "private"])

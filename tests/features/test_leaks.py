@@ -22,7 +22,10 @@ result.get()
 
 @pytest.fixture
 def contents(request, backend, directory, url, open_broker):
-    """The names of all that the broker holds, but for the counters and lost workers, which stay a while."""
+    """The names of all that the broker holds, but for the counters and lost workers, which stay a while.
+
+    The sixteen locks on disk are left out too: each is made when a key first falls to it, and stays.
+    """
     records = open_broker(url).records
 
     def names():
@@ -30,7 +33,8 @@ def contents(request, backend, directory, url, open_broker):
             records.delete(counters.TABLE, key)
         registry.forget_lost(records, records.now() + 3600)
         if backend.name == "disk":
-            return {str(path.relative_to(directory)) for path in directory.rglob("*")}
+            paths = set(directory.rglob("*")) - set(directory.glob(".kombu/locks/[0-9a-f]"))
+            return {str(path.relative_to(directory)) for path in paths}
         client = request.getfixturevalue("redis_client")
         keys = client.keys()
         hashes = [key for key in keys if client.type(key) == b"hash"]

@@ -38,6 +38,8 @@ def database(url: str, directory: Path) -> Iterator[sa.Connection]:
 
 def _mariadb(directory: Path) -> subprocess.Popen[bytes]:
     options = ["--no-defaults", f"--datadir={directory / 'data'}", f"--user={getpass.getuser()}"]
+    # A server that starts deletes the temporary tables in its directory, whoever made them.
+    options.append(f"--tmpdir={directory}")
     subprocess.run(["mariadb-install-db", *options, "--auth-root-authentication-method=normal"], check=True)
     return subprocess.Popen(
         ["/usr/sbin/mariadbd", *options, "--skip-networking", f"--socket={directory}/socket"]

@@ -9,15 +9,14 @@ from tests.stores.redis.tls import start_with_tls
 
 
 @pytest.fixture
-def tls_server(tmp_path):
+def tls_server(request, tmp_path):
     """The handshake fails, so any server with TLS will do for any client. It wants a certificate too."""
     servers = []
 
     def start(*settings):
         servers.append(RedisServer(tmp_path, *settings).start())
 
-    # In TLS 1.3 a client's certificate is refused after the handshake, so the close can hide the reason.
-    yield start_with_tls(start, tmp_path, "--tls-auth-clients", "yes", "--tls-protocols", "TLSv1.2")
+    yield start_with_tls(start, tmp_path, "--tls-auth-clients", "yes", *getattr(request, "param", ()))
     servers[0].kill()
 
 
@@ -25,7 +24,6 @@ def tls_server(tmp_path):
     ("url", "options"),
     [
         ("hermes-rediss://127.0.0.1:{port}", {}),
-        ("hermes-rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}", {}),
         ("laravel-rediss://127.0.0.1:{port}", {}),
         ("hermes-sentinel://127.0.0.1:{port}?master_name=jobs", {"sentinel_kwargs": {"ssl": True}}),
         ("hermes-amqps://127.0.0.1:{port}", {}),
@@ -34,10 +32,19 @@ def tls_server(tmp_path):
     ],
 )
 def test_a_refused_handshake_is_no_outage(open_broker, tls_server, monkeypatch, url, options):
-    port, certificate, _ = tls_server
+    port, _, _ = tls_server
     for name, value in (aws_environment(port) | {"AWS_MAX_ATTEMPTS": "1"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("kombu_hermes.stores.kafka.producer.TIMEOUT_SECONDS", 1)
-    with pytest.raises(StoreError, match=r"certificate|handshake failure") as caught:
-        open_broker(url.format(port=port, certificate=certificate), **options).store.connect()
+    with pytest.raises(StoreError, match="certificate") as caught:
+        open_broker(url.format(port=port), **options).store.connect()
+    assert not isinstance(caught.value, StoreUnavailable)
+
+
+@pytest.mark.parametrize("tls_server", [("--tls-protocols", "TLSv1.2")], indirect=True)
+def test_a_missing_client_certificate_is_no_outage(open_broker, tls_server):
+    """In TLS 1.3 it is refused after the handshake, so the close can hide the reason."""
+    port, certificate, _ = tls_server
+    with pytest.raises(StoreError, match=r"was refused.*handshake failure") as caught:
+        open_broker(f"hermes-rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}").store.connect()
     assert not isinstance(caught.value, StoreUnavailable)

@@ -166,7 +166,7 @@ GroupResult.restore = lambda *args, **kwargs: (note("joining"), gate("join"), re
         store.fill()
         project.open_gate("join")
         # Redis 7 refuses the reading of the parts. Redis 8 allows it, and refuses the body.
-        worker.wait_for(lambda: "(trying again)" in worker.log)
+        worker.wait_for(lambda: "OutOfMemory" in worker.log or "is out of memory" in worker.log)
         store.empty()
 
         assert result.get(timeout=30) == ["then", [["then", 1]]]

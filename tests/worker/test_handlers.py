@@ -133,7 +133,7 @@ def test_time_limits_count_as_failures_and_crashes_end_at_max_deliveries(project
     project.wait_until(lambda: worker.log.count("exited with") == 2)
     queues.emit("crashes", priority=110)
 
-    project.wait_until(lambda: queues.counts_of("high") == (0, 0, 0, 1), 60)
+    project.wait_until(lambda: queues.counts_of() == queues.counts_of("high") == (0, 0, 0, 1), 60)
 
     assert sorted(project.notes()) == ["crashes", "crashes", "hangs 0", "hangs 1"]
     assert "TimeLimitExceeded" in queues.failed()[0].failure.reason
